@@ -1,5 +1,5 @@
 // The kit's round kernels: the plain sum, the masked sum, the router, and the router with `if`.
-#include <sluice/config.h>
+#include <sluice/host.h>
 #include <sluice/sluice.h>
 
 #include "bench/kernels/kernels.h"

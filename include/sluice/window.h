@@ -12,7 +12,7 @@
 #ifndef SL_WINDOW_H
 #define SL_WINDOW_H
 
-#include "accum.h"
+#include "pack/accum.h"
 
 SL_DEVICE char *sl_impl_peer_address(sl_window window, int peer, sl_u64 offset) {
   return window.base + offset + (sl_u64)(sl_u32)peer * window.stride;

@@ -36,9 +36,9 @@ class Headers(UserTest):
 
     def test_the_program_includes_every_header(self):
         used = self.succeed("nvcc", "-arch=sm_90", "-M", "-I", KIT, HERE / "kit_first.cu")
-        headers = [path.name for path in (KIT / "sluice").iterdir()]
-        self.assertIn("net.h", headers)
-        self.assertEqual([name for name in headers if f"/sluice/{name}" not in used], [])
+        headers = {path.resolve() for path in KIT.rglob("*.h")}
+        self.assertIn((KIT / "sluice/net/hop.h").resolve(), headers)
+        self.assertEqual(headers - {Path(word).resolve() for word in used.split()}, set())
 
     def test_optimised_cxx20_with_fast_math_sums_around_a_nan(self):
         self.build("-std=c++20", "-O3", "--use_fast_math", *ONLY_THE_PROXY)

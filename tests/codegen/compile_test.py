@@ -8,9 +8,11 @@ import unittest
 from pathlib import Path
 
 NVCC, CLANG, HOST_CC = (os.path.abspath(os.environ[n]) for n in ["NVCC", "CLANG", "HOST_CC"])
-HOST_HEADERS = {"host.h", "config.h", "error.h", "nccl.h", "nccl_api.h", "nccl_window.h"}
-HOST_HEADERS |= {"check.h", "owner.h", "moe_host.h", "moe_nccl.h"}
-HOST_HEADERS |= {"net.h", "net_hop.h", "net_nccl.h", "net_types.h"}  # the first two need NCCL's C++
+KIT = Path("include/sluice")
+HEADERS = {str(path.relative_to(KIT)) for path in KIT.rglob("*.h")}
+# These need the CUDA runtime, or NCCL's C++.
+HOST_HEADERS = {name for name in HEADERS if name.startswith(("host", "nccl", "net"))}
+HOST_HEADERS |= {"moe_host.h", "moe_nccl.h"}
 C11 = ["-x", "c", "-std=c11", "-Iinclude", "-Wall", "-Wextra", "-Wpedantic", "-Werror"]
 NVPTX = ["--target=nvptx64-nvidia-cuda", "--cuda-feature=+ptx82", "-ffreestanding", "-nostdinc"]
 
@@ -30,13 +32,13 @@ class CompileTest(unittest.TestCase):
 class InlinePtx(unittest.TestCase):
     def test_no_operand_is_both_read_and_written(self):
         # nvcc 13.0 can lose the copy into such an operand, depending on the code around the call.
-        for header in Path("include/sluice").iterdir():
+        for header in KIT.rglob("*.h"):
             self.assertNotRegex(header.read_text(), r'"\+\w"\(', header.name)
 
 
 class AsC11(CompileTest):
     def test_each_device_header_compiles_alone_with_no_other_include_path(self):
-        headers = {path.name for path in Path("include/sluice").iterdir()} - HOST_HEADERS
+        headers = HEADERS - HOST_HEADERS
         self.assertIn("sluice.h", headers)
         for header in sorted(headers):
             for arch in ["sm_80", "sm_90"]:
@@ -56,7 +58,7 @@ class AsC11(CompileTest):
                 self.succeeds(NVCC, f"-arch={arch}", "-cubin", ptx, "-o", ptx.with_suffix(".cubin"))
 
     def test_host_headers_compile_alone_with_the_host_compiler(self):
-        for header in ["host.h", "config.h", "error.h", "moe_host.h", "net_types.h"]:
+        for header in ["host.h", "host/config.h", "host/error.h", "moe_host.h", "net_types.h"]:
             with self.subTest(header):
                 command = [HOST_CC, *C11, "-isystem", os.environ["CUDA_INCLUDE"], "-O2", "-c", "-"]
                 source = f"#include <sluice/{header}>\n"

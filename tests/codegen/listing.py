@@ -56,7 +56,9 @@ class Kernel:
         return [
             i
             for i in self.code
-            if i.opcode in LOADS | STORES and "SYS" in i.modifiers and "fault.h" not in i.files
+            if i.opcode in LOADS | STORES
+            and "SYS" in i.modifiers
+            and not i.files & {"fault.h", "wait.h"}
         ][1:]
 
     def narrow_slot_accesses(self) -> list[str]:

@@ -28,7 +28,7 @@ class ListingTest(unittest.TestCase):
 class Primitives(ListingTest):
     def test_every_mask_and_accumulate_function_has_a_kernel_for_each_type(self):
         probes = kernels("primitives", "sm_90")
-        for header in ["pack.h", "mask.h", "ranks.h", "accum.h"]:
+        for header in ["pack/pack.h", "pack/mask.h", "base/ranks.h", "pack/accum.h"]:
             text = Path("include/sluice", header).read_text()
             functions = re.findall(r"^SL_\w+ \w+ (sl_(?!impl_)\w+)\(([^)]*)\)", text, re.MULTILINE)
             self.assertTrue(functions, header)
@@ -67,8 +67,8 @@ class Guards(ListingTest):
 
     def test_every_conditional_access_has_a_kernel(self):
         probes = Path("tests/codegen/guards.cu").read_text()
-        text = "".join(path.read_text() for path in Path("include/sluice").glob("ptx_*.h"))
-        functions = re.findall(r"^SL_DEVICE \w+ (sl_ptx_\w+_if)\(", text, re.MULTILINE)
+        text = "".join(path.read_text() for path in Path("include/sluice/ptx").glob("*.h"))
+        functions = re.findall(r"^SL_DEVICE \w+ (sl_ptx_\w+_if)\([^)]*\*", text, re.MULTILINE)
         self.assertTrue(functions)
         self.assertEqual([name for name in functions if f"{name}(" not in probes], [])
 

@@ -21,7 +21,7 @@ def files(*patterns):
 
 PAGES = {path: parse(path, read(path)) for path in files("README.md", "docs/*.md")}
 REFERENCE = PAGES["docs/reference.md"].prose
-CODE = "\n".join(api.code_of(read(path)) for path in files("include/sluice/*.h"))
+CODE = "\n".join(api.code_of(read(path)) for path in files("include/sluice/**/*.h"))
 
 
 def quoted(text):
@@ -83,7 +83,9 @@ class Names(unittest.TestCase):
 
 class Messages(unittest.TestCase):
     def test_troubleshooting_quotes_messages_that_the_sources_hold(self):
-        paths = files("include/sluice/*.h", "tests/sim/*.c", "tools/*.sh", "tools/toolchain/*.sh")
+        paths = files(
+            "include/sluice/**/*.h", "tests/sim/*.c", "tools/*.sh", "tools/toolchain/*.sh"
+        )
         sources = re.sub(r'"\s+"', "", "\n".join(map(read, paths)))  # joins adjacent literals
         tables = re.findall(
             r"^\| Message .*?(?:\n\n|\Z)", read("docs/troubleshooting.md"), re.M | re.S

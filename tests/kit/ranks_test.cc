@@ -1,5 +1,5 @@
 // Rank masks, on the host and in a kernel.
-#include <sluice/ranks.h>
+#include <sluice/base/ranks.h>
 
 #include <climits>
 

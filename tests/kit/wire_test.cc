@@ -1,7 +1,7 @@
 // The pieces of a pack may land in any order, so a receiver must wait for each.
 //
 // The host plays rank 1 and writes its slot, which is why these tests know the layout.
-#include <sluice/layout.h>
+#include <sluice/channel/layout.h>
 
 #include "tests/kit/support/exchange_call.h"
 

@@ -1,5 +1,5 @@
 // Nodes that never come or that die, and what is misused or refused.
-#include <sluice/shard_size.h>
+#include <sluice/policy.h>
 
 #include "tests/net/support.h"
 

@@ -1,7 +1,7 @@
 // Tells the bundle's script what this machine has.
 //   probe gpus   prints the number of GPUs
 //   probe nccl   prints NCCL's version code, and fails unless the kit accepts that library
-#include <sluice/nccl_window.h>
+#include <sluice/nccl/window.h>
 #include <stdio.h>
 #include <string.h>
 

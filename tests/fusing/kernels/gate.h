@@ -2,7 +2,7 @@
 #ifndef TESTS_FUSING_KERNELS_GATE_H
 #define TESTS_FUSING_KERNELS_GATE_H
 
-#include <sluice/gate_config.h>
+#include <sluice/fuse/gate_types.h>
 
 #include "tests/kit/kernels/kernel.h"
 

@@ -1,0 +1,89 @@
+/* Internal: which collectives the kit can do. Host code and kernels ask the same function, and a
+ * kernel's literal arguments fold it away. */
+#ifndef SL_BASE_SUPPORT_H
+#define SL_BASE_SUPPORT_H
+
+#include "types.h"
+
+/* A request is one word: four bits each for type, operation, algorithm and format, then these. */
+#define SL_IMPL_MOVES (1U << 16) /* nothing is reduced */
+#define SL_IMPL_ROUTES (1U << 17)
+#define SL_IMPL_WEIGHTED (1U << 18)
+#define SL_IMPL_GUARDED (1U << 19)
+#define SL_IMPL_IN_ROUND (1U << 20) /* one pack, not a buffer */
+#define SL_IMPL_OUT_OF_RANGE (1U << 21)
+
+/* host/config.h has the words for each, in this order. */
+typedef enum sl_impl_objection {
+  SL_IMPL_ACCEPTED,
+  SL_IMPL_NO_SUCH_VALUE,
+  SL_IMPL_NEEDS_LL,
+  SL_IMPL_BYTES_ARE_OPAQUE,
+  SL_IMPL_NO_INTEGER_WEIGHTS,
+  SL_IMPL_FLOAT_SUMS_ONLY,
+  SL_IMPL_NEEDS_OWN_CHANNEL,
+  SL_IMPL_NEEDS_STAGING,
+  SL_IMPL_REDUCTIONS_ONLY,
+  SL_IMPL_ROUTES_FLOATS_ONLY,
+  SL_IMPL_ROUNDS_ONLY,
+  SL_IMPL_NEEDS_SM90,
+  SL_IMPL_NEEDS_WHOLE_LINES,
+  SL_IMPL_NEEDS_MORE_LANES,
+  SL_IMPL_OVER_CAPACITY,
+  SL_IMPL_NET_FLOATS_ONLY,
+  SL_IMPL_NET_BLOCK_SIZE,
+  SL_IMPL_NET_TOO_MANY_RANKS,
+  SL_IMPL_NET_GUARDED_AVG
+} sl_impl_objection;
+
+SL_IMPL_ANYWHERE sl_u32 sl_impl_request(sl_type type, sl_op op, sl_algorithm algorithm,
+                                        sl_wire wire) {
+  if ((sl_u32)type > SL_BYTES || (sl_u32)op > SL_AVG || (sl_u32)algorithm > SL_IN_SWITCH ||
+      (sl_u32)wire > SL_LL8) {
+    return SL_IMPL_OUT_OF_RANGE;
+  }
+  return (sl_u32)type | (sl_u32)op << 4 | (sl_u32)algorithm << 8 | (sl_u32)wire << 12;
+}
+
+SL_IMPL_ANYWHERE sl_type sl_impl_type_of(sl_u32 request) { return (sl_type)(request & 15); }
+SL_IMPL_ANYWHERE sl_op sl_impl_op_of(sl_u32 request) { return (sl_op)(request >> 4 & 7); }
+SL_IMPL_ANYWHERE sl_algorithm sl_impl_algorithm_of(sl_u32 request) {
+  return (sl_algorithm)(request >> 8 & 3);
+}
+SL_IMPL_ANYWHERE sl_wire sl_impl_wire_of(sl_u32 request) { return (sl_wire)(request >> 12 & 3); }
+
+SL_IMPL_ANYWHERE sl_bool sl_impl_takes_weights(sl_type type) { return (sl_u32)type <= SL_F64; }
+
+/* staged tells whether the channel has staging memory. */
+SL_IMPL_ANYWHERE sl_impl_objection sl_impl_object(sl_u32 request, sl_bool staged) {
+  sl_type type = sl_impl_type_of(request);
+  sl_algorithm algorithm = sl_impl_algorithm_of(request);
+  sl_wire wire = sl_impl_wire_of(request);
+  sl_bool short_float = sl_impl_is_short_float(type), moves = (request & SL_IMPL_MOVES) != 0;
+  sl_bool routes = (request & SL_IMPL_ROUTES) != 0, weighted = (request & SL_IMPL_WEIGHTED) != 0;
+
+  if ((request & SL_IMPL_OUT_OF_RANGE) != 0) return SL_IMPL_NO_SUCH_VALUE;
+  if (wire == SL_LL8 && (request & SL_IMPL_IN_ROUND) == 0) return SL_IMPL_ROUNDS_ONLY;
+  if (routes && !short_float) return SL_IMPL_ROUTES_FLOATS_ONLY;
+  if (algorithm == SL_ATOMIC || algorithm == SL_IN_SWITCH) {
+    if (moves || routes) return SL_IMPL_REDUCTIONS_ONLY;
+    if (!short_float || sl_impl_op_of(request) != SL_SUM) return SL_IMPL_FLOAT_SUMS_ONLY;
+  }
+  if ((algorithm == SL_ATOMIC) != (wire == SL_COUNTED)) return SL_IMPL_NEEDS_OWN_CHANNEL;
+  if (algorithm == SL_IN_SWITCH && !staged) return SL_IMPL_NEEDS_STAGING;
+  if (short_float) return SL_IMPL_ACCEPTED;
+
+  if (type == SL_BYTES && (!moves || weighted || (request & SL_IMPL_GUARDED) != 0)) {
+    return SL_IMPL_BYTES_ARE_OPAQUE;
+  }
+  if (wire != SL_LL && wire != SL_LL8) return SL_IMPL_NEEDS_LL;
+  return weighted && !sl_impl_takes_weights(type) ? SL_IMPL_NO_INTEGER_WEIGHTS : SL_IMPL_ACCEPTED;
+}
+
+SL_IMPL_ANYWHERE sl_status sl_impl_status_of(sl_impl_objection objection) {
+  if (objection == SL_IMPL_ACCEPTED) return SL_OK;
+  sl_bool invalid = objection == SL_IMPL_NO_SUCH_VALUE || objection == SL_IMPL_OVER_CAPACITY;
+  return invalid ? SL_INVALID : SL_UNSUPPORTED;
+}
+
+#endif

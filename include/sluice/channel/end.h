@@ -1,0 +1,77 @@
+/* Exchange without barriers: lanes, rounds, send and receive.
+ *
+ * In a round, one thread on each rank opens the same lane, sends, receives and ends:
+ *
+ *   sl_round round = sl_begin(channel, lane, SL_SENTINEL);
+ *   sl_broadcast(&round, in[lane]);
+ *   for (int first = 0; first < round.ranks; first += SL_BATCH) {
+ *     sl_batch got = sl_receive(&round, first);
+ *     ...
+ *   }
+ *   sl_status status = sl_end(&round);
+ *
+ * A round of two hops goes through one rank, its root, and moves far less data:
+ *
+ *   sl_send_to_root(&round, root, in[lane]);
+ *   sl_acc sum = sl_receive_sum(&round, sources, SL_F32, NULL);      waits only on the root
+ *   out[lane] = sl_relay(&round, sl_narrow(sum, SL_F32));
+ *
+ * Invariant: in every round every live rank hears from every live rank, directly or through the
+ * root. Hearing a peer's round n + 1 proves that it has read round n, so round n + 2 may reuse that
+ * stage. The kit sends and reads whatever the caller leaves out.
+ *
+ * round.h, send.h and receive.h have the steps before the end. */
+#ifndef SL_CHANNEL_END_H
+#define SL_CHANNEL_END_H
+
+#include "receive.h"
+
+/* Does what the caller left undone, then stores the lane's next turn or the fault. */
+SL_DEVICE sl_status sl_impl_close(sl_round *round) {
+  sl_impl_drain(round);
+  if (round->impl.relaying) sl_impl_pass_on(round, sl_pack_zero());
+
+  const sl_channel *channel = &round->impl.channel;
+  if (round->status == SL_OK) {
+    sl_ptx_write_pair(round->impl.turn_at, sl_impl_other_stage(round->impl.slot, round->impl.wire),
+                      round->impl.epoch + 1);
+  } else {
+    sl_impl_record_fault(channel, round->status, round->impl.lane, round->impl.epoch);
+  }
+  return round->status;
+}
+
+/* Closes the round, after waiting for any source that was not received, and returns its status.
+ * Every round must be closed, by this or by sl_next. A fault stays on the channel, where the host
+ * sees it with sl_check. */
+SL_DEVICE sl_status sl_end(sl_round *round) {
+  sl_status status = sl_impl_close(round);
+  if (status == SL_OK) sl_impl_mark_lane(&round->impl.channel, round->impl.lane, SL_IMPL_CLOSES);
+  return status;
+}
+
+/* Closes the round as sl_end does, returns its status, and opens the lane's next round.
+ * On the sentinel format this costs one fence. */
+SL_DEVICE sl_status sl_next(sl_round *round) {
+  sl_status status = sl_impl_close(round);
+  /* Pairs with the peers' polls of the next round: a peer that has heard it may overwrite the slots
+   * that were just re-armed, so the re-arming must land first. */
+  if (!sl_impl_tagged(round->impl.wire)) sl_ptx_fence_gpu();
+  round->impl.epoch++;
+  round->impl.slot = sl_impl_other_stage(round->impl.slot, round->impl.wire);
+  sl_impl_open(round);
+  return status;
+}
+
+/* Ends the sends of a round of one hop, and leaves it open for sl_resume. It never waits. */
+SL_DEVICE sl_status sl_pause(sl_round *round) {
+  sl_impl_require(round, !round->impl.relaying && round->collects && round->impl.heard == 0,
+                  SL_BAD_ORDER);
+  sl_impl_finish_sending(round);
+  if (round->status != SL_OK) {
+    sl_impl_record_fault(&round->impl.channel, round->status, round->impl.lane, round->impl.epoch);
+  }
+  return round->status;
+}
+
+#endif

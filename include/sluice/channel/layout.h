@@ -1,0 +1,89 @@
+/* Internal: where a channel's slots lie in each rank's copy of its symmetric buffer.
+ *
+ *   tile 0 (lanes 0 to 31)                                                       tile 1 ...
+ *   | source 0                     | source 1                     | ...          |
+ *   | stage 0       | stage 1      |
+ *   | row | (row)   | row | (row)  |     a row is 16 bytes for each of 32 lanes; LL has two
+ *
+ * A warp's access is one contiguous row, and sources are a constant distance apart, so the polls of
+ * a batch share one address register. Nothing here depends on a message's size or a grid.
+ *
+ * An SL_COUNTED channel has one source's slots, for results, and then as much again for sums. The
+ * staging tiles of SL_IN_SWITCH follow the slots. */
+#ifndef SL_CHANNEL_LAYOUT_H
+#define SL_CHANNEL_LAYOUT_H
+
+#include "types.h"
+
+#define SL_IMPL_LAYOUT_VERSION 1 /* ranks compare it at creation */
+#define SL_IMPL_TILE_LANES 32
+#define SL_IMPL_ROW_BYTES (SL_IMPL_TILE_LANES * SL_PACK_BYTES)
+#define SL_IMPL_LINE_LANES 8      /* that share a counted line */
+#define SL_IMPL_STAGED_PACKS 1024 /* in a staging tile */
+
+/* The distance between copies is a multiple of this, so that one multiply-add finds a peer's. */
+#define SL_IMPL_PITCH_BYTES 16384U
+
+/* A slot is found by a 32-bit count of packs. */
+#define SL_IMPL_MOST_SLOT_BYTES ((sl_u64)SL_PACK_BYTES << 32)
+
+/* Waits are timed in ticks of about a millisecond, which fit a register. */
+#define SL_IMPL_TICK_SHIFT 20
+
+/* Every byte of a fresh slot: the sentinel, and for LL the epoch before the first. */
+#define SL_IMPL_EMPTY_BYTE 0xFF
+
+/* Whether a slot carries its epoch. The others are re-armed. */
+SL_IMPL_ANYWHERE sl_bool sl_impl_tagged(sl_wire wire) { return wire == SL_LL || wire == SL_LL8; }
+
+SL_IMPL_ANYWHERE sl_u32 sl_impl_stage_bytes(sl_wire wire) {
+  return wire == SL_LL ? 2 * SL_IMPL_ROW_BYTES : SL_IMPL_ROW_BYTES;
+}
+
+SL_IMPL_ANYWHERE sl_u32 sl_impl_source_bytes(sl_wire wire) { return 2 * sl_impl_stage_bytes(wire); }
+
+SL_IMPL_ANYWHERE sl_u64 sl_impl_tile_offset(sl_u32 tile, int ranks, sl_wire wire) {
+  sl_u32 sources = wire == SL_COUNTED ? 1 : (sl_u32)ranks;
+  return (sl_u64)tile * (sl_u64)(sources * sl_impl_source_bytes(wire));
+}
+
+/* The slots that are polled, which come first. lanes is at least 1. */
+SL_IMPL_ANYWHERE sl_u64 sl_impl_polled_bytes(sl_u32 lanes, int ranks, sl_wire wire) {
+  return sl_impl_tile_offset((lanes - 1) / SL_IMPL_TILE_LANES + 1, ranks, wire);
+}
+
+/* Those and a counted channel's sums. */
+SL_IMPL_ANYWHERE sl_u64 sl_impl_slots_bytes(sl_u32 lanes, int ranks, sl_wire wire) {
+  return sl_impl_polled_bytes(lanes, ranks, wire) * (wire == SL_COUNTED ? 2 : 1);
+}
+
+/* Where source 0's slot lies for a lane in stage 0, in packs. */
+SL_IMPL_ANYWHERE sl_u32 sl_impl_first_slot(sl_u32 lane, int ranks, sl_wire wire) {
+  return (sl_u32)(sl_impl_tile_offset(lane / SL_IMPL_TILE_LANES, ranks, wire) / SL_PACK_BYTES) +
+         lane % SL_IMPL_TILE_LANES;
+}
+
+SL_IMPL_ANYWHERE sl_u32 sl_impl_other_stage(sl_u32 slot, sl_wire wire) {
+  return slot ^ sl_impl_stage_bytes(wire) / SL_PACK_BYTES;
+}
+
+/* In the state that peers never touch, a batch of spare slots and the lanes' turns follow the
+ * control block. */
+#define SL_IMPL_SPARE_AT 128
+#define SL_IMPL_TURNS_AT (SL_IMPL_SPARE_AT + (sl_u64)SL_BATCH * sl_impl_source_bytes(SL_LL))
+
+SL_IMPL_ANYWHERE sl_impl_turn *sl_impl_turns(const sl_channel *channel) {
+  return (sl_impl_turn *)((char *)channel->impl.control + SL_IMPL_TURNS_AT);
+}
+
+/* All that a kernel must have right about the layout. */
+SL_IMPL_ANYWHERE sl_u32 sl_impl_shape(int ranks, sl_wire wire) {
+  return (sl_u32)ranks * 4 + (sl_u32)wire;
+}
+
+/* The distance between two sources' slots. A counted channel's sources share theirs. */
+SL_IMPL_ANYWHERE sl_u32 sl_impl_source_step(sl_wire wire) {
+  return wire == SL_COUNTED ? 0 : sl_impl_source_bytes(wire);
+}
+
+#endif

@@ -1,0 +1,194 @@
+/* A round's state, and how it begins. end.h describes the whole exchange. */
+#ifndef SL_CHANNEL_ROUND_H
+#define SL_CHANNEL_ROUND_H
+
+#include "../base/ranks.h"
+#include "fault.h"
+#include "wire.h"
+
+/* One thread's open round. Keep it in a local variable, so that it stays in registers. */
+typedef struct sl_round {
+  int rank;
+  int ranks;
+  sl_status status; /* so far */
+  sl_bool collects; /* every source's pack comes to this rank; after sl_send_to_root, only to the
+                       root */
+  struct {
+    sl_channel channel;
+    sl_wire wire;
+    sl_u32 lane;
+    sl_u32 epoch;
+    sl_u32 slot; /* source 0's, in packs from the start of the slots */
+    char *turn_at;
+    sl_ranks members;   /* the ranks that are not dropped */
+    sl_bool whole;      /* that is all of them */
+    sl_u32 detour;      /* as in sl_impl_control */
+    sl_bool multicasts; /* a literal: sl_require_multicast has seen to that */
+    sl_bool able;       /* to send and to wait; a wait that gives up leaves it so */
+    sl_ranks sent;
+    sl_bool sending;   /* some peer may not have been sent to yet */
+    int heard;         /* the next batch's first source */
+    sl_impl_wait wait; /* for that batch */
+    sl_u32 present;    /* a bit for each source of the batch before */
+    sl_bool drained;   /* a literal that tells the compiler that no batch is left */
+    sl_bool relaying;  /* the round has a root, whose result is still to come */
+    int root;
+    sl_pack kept; /* what this rank sent to the root, whose own slot is needed for the result */
+  } impl;
+} sl_round;
+
+/* Unless ok holds, faults the round, which then neither sends nor waits. */
+SL_DEVICE void sl_impl_require(sl_round *round, sl_bool ok, sl_status fault) {
+  sl_bool stands = ok;
+  stands |= round->status != SL_OK;
+  round->status = stands ? round->status : fault;
+  round->impl.able &= ok;
+}
+
+SL_DEVICE void sl_impl_open(sl_round *round) {
+  round->collects = 1;
+  round->impl.able = round->status == SL_OK;
+  round->impl.sent = sl_ranks_first(0);
+  round->impl.sending = 1;
+  round->impl.heard = 0;
+  round->impl.present = 0;
+  round->impl.drained = 0;
+  round->impl.wait = sl_impl_no_wait();
+  round->impl.relaying = 0;
+  round->impl.root = 0;
+  round->impl.kept = sl_pack_zero();
+}
+
+/* The round's slot, given where lane 0 has it in stage 0. */
+SL_DEVICE char *sl_impl_slot_at(const sl_round *round, char *origin) {
+  return sl_ptx_offset(origin, round->impl.slot, SL_PACK_BYTES);
+}
+
+/* Where a source's pack arrives. */
+SL_DEVICE char *sl_impl_inbox(const sl_round *round, int source) {
+  return sl_impl_slot_at(round, round->impl.channel.impl.inbox) +
+         (sl_u32)source * sl_impl_source_step(round->impl.wire);
+}
+
+/* Where this rank's pack goes on a peer. */
+SL_DEVICE char *sl_impl_outbox(const sl_round *round, int peer) {
+  const sl_channel *channel = &round->impl.channel;
+  return sl_ptx_offset(sl_impl_slot_at(round, channel->impl.outbox), channel->impl.pitch,
+                       (sl_u32)peer * SL_IMPL_PITCH_BYTES);
+}
+
+SL_DEVICE sl_bool sl_impl_has_shape(const sl_channel *channel, sl_wire wire) {
+  return channel->impl.shape == sl_impl_shape(channel->ranks, wire);
+}
+
+/* sl_begin without the debug checks, for callers that order a lane's rounds themselves. */
+SL_DEVICE sl_round sl_impl_start(sl_channel channel, sl_u32 lane, sl_wire wire) {
+  const sl_impl_control *control = channel.impl.control;
+  sl_round round;
+  round.rank = channel.rank;
+  round.ranks = channel.ranks;
+  __builtin_assume(round.ranks > 0); /* so a loop over the batches is known to run */
+  round.impl.channel = channel;
+  round.impl.wire = wire;
+  round.impl.lane = lane;
+
+  /* No load here needs another's result, so they share one round trip with the caller's input. */
+  sl_bool valid = lane < channel.impl.lanes;
+  valid &= sl_impl_has_shape(&channel, wire);
+  round.impl.turn_at =
+      sl_ptx_offset((char *)channel.impl.control, lane, sizeof(sl_impl_turn)) + SL_IMPL_TURNS_AT;
+  sl_u64 turn = sl_ptx_read_pair_if(valid, round.impl.turn_at);
+  round.impl.slot = (sl_u32)turn;
+  round.impl.epoch = (sl_u32)(turn >> 32);
+  round.impl.members = control->live;
+  round.impl.whole = control->dropped == 0;
+  round.impl.detour = control->detour;
+  round.impl.multicasts = 0;
+  round.status = (sl_status)sl_ptx_load_if(valid, &control->status,
+                                           lane < channel.impl.lanes ? SL_BAD_WIRE : SL_BAD_LANE);
+  sl_impl_open(&round);
+  return round;
+}
+
+SL_DEVICE void sl_impl_claim_lane(sl_round *round, sl_impl_use use) {
+  sl_status misuse = sl_impl_mark_lane(&round->impl.channel, round->impl.lane, use);
+  sl_impl_require(round, misuse == SL_OK, misuse);
+}
+
+/* The channel with its number of ranks as a literal, which unrolls the loops over ranks and frees
+ * the polls of their predicates. If the channel has another number, its rounds fault with
+ * SL_BAD_WIRE.
+ * Constant: ranks. */
+SL_DEVICE sl_channel sl_with_ranks(sl_channel channel, int ranks) {
+  channel.ranks = channel.impl.slots.ranks = ranks;
+  return channel;
+}
+
+/* The channel for a kernel that always sends by unicast, and so holds no code for multicast. */
+SL_DEVICE sl_channel sl_without_multicast(sl_channel channel) {
+  channel.impl.slots.multicast = 0;
+  channel.impl.unicasts = 1;
+  return channel;
+}
+
+/* Opens the lane's next round. wire must be the channel's.
+ * A launch begins each lane at most once; sl_next opens further rounds. On a channel that has a
+ * fault the round sends nothing, receives nothing and ends with that fault.
+ * Constant: wire. */
+SL_DEVICE sl_round sl_begin(sl_channel channel, sl_u32 lane, sl_wire wire) {
+  sl_round round = sl_impl_start(channel, lane, wire);
+  sl_impl_claim_lane(&round, SL_IMPL_OPENS);
+  return round;
+}
+
+/* Takes up the round that sl_pause left open on the lane, in a later kernel or the same thread.
+ * Constant: wire. */
+SL_DEVICE sl_round sl_resume(sl_channel channel, sl_u32 lane, sl_wire wire) {
+  sl_round round = sl_impl_start(channel, lane, wire);
+  sl_impl_claim_lane(&round, SL_IMPL_RESUMES);
+  round.impl.sending = 0;
+  return round;
+}
+
+/* Leaves the unicast broadcast out of the kernel. The round faults with SL_BAD_WIRE if the channel
+ * has no multicast, and while a rank is dropped. Call this before the round's send. It also holds
+ * for the rounds that sl_next opens. */
+SL_DEVICE void sl_require_multicast(sl_round *round) {
+  sl_u32 detour = SL_PTX_SM90 ? round->impl.detour : SL_BAD_WIRE;
+  round->status = (sl_status)sl_ptx_max((sl_u32)round->status, detour);
+  round->impl.able = round->status == SL_OK;
+  round->impl.multicasts = round->impl.whole = 1;
+}
+
+/* The ranks that take part in the round: all but those that sl_reset has dropped.
+ * It is empty in a round that began on a faulted channel, or was misused. */
+SL_DEVICE sl_ranks sl_live(const sl_round *round) {
+  return sl_impl_ranks_if(round->impl.members, round->impl.able);
+}
+
+/* sl_impl_ranks_batch of sl_live, for less. */
+SL_DEVICE sl_u32 sl_impl_live_batch(const sl_round *round, int first) {
+  return sl_impl_ranks_batch(round->impl.members, first) & (0 - (sl_u32)round->impl.able);
+}
+
+SL_DEVICE int sl_impl_members(sl_ranks set) {
+  return (int)(sl_ptx_popcount(set.word[0]) + sl_ptx_popcount(set.word[1]));
+}
+
+/* The live rank whose shard holds item number index, when count items are cut into equal,
+ * contiguous shards: a root for sl_send_to_root that spreads the work. index is below count. */
+SL_DEVICE int sl_root_of(const sl_round *round, sl_u32 index, sl_u32 count) {
+  int coarse = count >> 25 != 0 ? 7 : 0; /* so that the products fit */
+  index >>= coarse;
+  count = ((count - 1) >> coarse) + 1;
+  if (round->impl.whole) return (int)(index * (sl_u32)round->ranks / count);
+
+  int left = (int)(index * (sl_u32)sl_impl_members(sl_live(round)) / count), root = 0;
+  SL_IMPL_NO_UNROLL for (; root < round->ranks; root++) {
+    left -= (int)sl_ranks_has(sl_live(round), root);
+    if (left < 0) break;
+  }
+  return root;
+}
+
+#endif

@@ -1,0 +1,62 @@
+/* A channel's handle and its state in device memory, for host code and kernels. */
+#ifndef SL_CHANNEL_TYPES_H
+#define SL_CHANNEL_TYPES_H
+
+#include "../base/types.h"
+
+/* What the lanes of a channel share on one rank, in device memory. */
+typedef struct sl_impl_control {
+  sl_u32 status; /* the first fault */
+  sl_u32 detour; /* SL_BAD_WIRE while the channel cannot multicast, else SL_OK */
+  sl_u32 lane;   /* of the first fault */
+  sl_u32 epoch;  /* of the first fault */
+  sl_ranks live;
+  sl_ranks missing; /* over every wait that gave up */
+  sl_u64 tally;     /* the blocks that have finished, and how many of them found something */
+  sl_u64 counts[2]; /* a two-shot router's share of the telemetry, until it is exchanged */
+  sl_u32 objection; /* if the first fault is a refusal: why, and of what */
+  sl_u32 request;
+  sl_u32 dropped; /* nonzero while live lacks a rank */
+  sl_u32 on_link; /* the first fault is a hop's, and lane is its link */
+  sl_ranks missing_nodes;
+} sl_impl_control;
+
+/* Where a lane stands on one rank, in device memory. */
+typedef struct sl_impl_turn {
+  SL_IMPL_ALIGNED(8) sl_u32 slot; /* sl_impl_first_slot, in the stage of the next round */
+  sl_u32 epoch;                   /* the rounds that it has completed */
+} sl_impl_turn;
+
+/* Two words of mapped host memory, so that neither side needs a CUDA call to reach the other. */
+typedef struct sl_impl_mailbox {
+  SL_IMPL_ALIGNED(8) sl_u32 abort; /* written by the host: 0 or SL_ABORTED */
+  sl_u32 status;                   /* written by the device: a copy of the first fault */
+} sl_impl_mailbox;
+
+/* One rank's handle on a channel. It never changes: pass it to kernels by value. */
+typedef struct sl_channel {
+  int rank;
+  int ranks;
+  sl_u32 lanes;
+  sl_wire wire;
+  struct {
+    sl_window slots;
+    SL_IMPL_ALIGNED(8) sl_u32 lanes; /* again, so that one instruction fetches it with shape */
+    sl_u32 shape;                    /* sl_impl_shape, for kernels to compare their literals with */
+    char *inbox;                     /* this rank's copy of slots */
+    char *outbox;                    /* this rank's slots in rank 0's copy */
+    char *multicast_outbox;          /* the same in every copy at once */
+    char *spare;                     /* a batch of slots that no peer writes */
+    sl_u64 *claims; /* for each lane, who used it last; only SL_DEBUG kernels keep them */
+    sl_impl_control *control;
+    sl_u64 *missing; /* control->missing: ptxas would work that address out before the first send */
+    sl_impl_mailbox *mailbox;
+    sl_u32 pitch; /* slots.stride, in units of SL_IMPL_PITCH_BYTES */
+    sl_u32 timeout_ticks;
+    sl_u32 unicasts;     /* 0, unless sl_without_multicast has made it a literal */
+    sl_u32 switch_tiles; /* the staging area behind the slots, for SL_IN_SWITCH */
+    sl_pack empty;       /* four sentinels: ptxas would build a literal anew for every store */
+  } impl;
+} sl_channel;
+
+#endif

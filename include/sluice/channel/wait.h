@@ -1,0 +1,52 @@
+/* Internal: the deadline and the abort word that bound every wait. A prompt wait reads neither. */
+#ifndef SL_CHANNEL_WAIT_H
+#define SL_CHANNEL_WAIT_H
+
+#include "../ptx/memory.h"
+#include "../ptx/warp.h"
+#include "layout.h"
+
+/* The mailbox is across the host link, so a wait that is about to succeed must not read it. */
+#define SL_IMPL_POLLS_PER_CHECK 256
+
+typedef struct sl_impl_wait {
+  sl_u32 polls;
+  sl_u32 since; /* the earliest tick that a check has seen */
+} sl_impl_wait;
+
+SL_DEVICE sl_impl_wait sl_impl_no_wait(void) {
+  sl_impl_wait wait = {0, ~0U};
+  return wait;
+}
+
+/* Counts a failed poll. */
+SL_DEVICE sl_bool sl_impl_check_is_due(sl_impl_wait *wait) {
+  return ++wait->polls % SL_IMPL_POLLS_PER_CHECK == 0;
+}
+
+/* The reason to give up, or SL_OK. so_far is the round's status.
+ * Once a batch has given up, each later one ends at its first check. That names all who are late,
+ * and only them: a single poll may miss a pack that landed long ago. */
+SL_DEVICE sl_status sl_impl_check_wait(const sl_channel *channel, sl_impl_wait *wait, sl_bool due,
+                                       sl_status so_far) {
+  sl_u64 mail = sl_ptx_load_pair_if(due, &channel->impl.mailbox->abort);
+  sl_u32 now = (sl_u32)(sl_ptx_nanoseconds() >> SL_IMPL_TICK_SHIFT);
+  wait->since =
+      now < wait->since ? now : wait->since; /* the clock can be set back, and ticks wrap */
+
+  /* Another lane's misuse ends this wait too. Its timeout does not: that lane may have blamed a
+   * rank that is only held up, and this one may be waiting for the rank that died. */
+  sl_u32 news = sl_ptx_max((sl_u32)mail, (sl_u32)(mail >> 32));
+  sl_u32 reason =
+      sl_ptx_select(news > SL_TIMEOUT, news,
+                    now - wait->since > channel->impl.timeout_ticks ? SL_TIMEOUT : SL_OK);
+  return due && so_far != SL_OK ? so_far : (sl_status)reason;
+}
+
+/* Both of those, for a wait on one source. */
+SL_DEVICE sl_status sl_impl_keep_waiting(const sl_channel *channel, sl_impl_wait *wait,
+                                         sl_status so_far) {
+  return sl_impl_check_is_due(wait) ? sl_impl_check_wait(channel, wait, 1, so_far) : SL_OK;
+}
+
+#endif

@@ -1,0 +1,135 @@
+/* Internal: the in-switch sum, SL_IN_SWITCH, for large messages.
+ *
+ * A block takes a tile of the channel's staging memory, and that tile's lane, through these steps:
+ *
+ *   copy the input in; meet; sum this rank's share and store that to all; meet; copy the sum out
+ *
+ * The second meeting proves that no peer still reads the tile, so it needs only one stage. Without
+ * multicast, or while a rank is dropped, the sum is pulled from the peers and stored to each. */
+#ifndef SL_COLLECTIVES_NVLS_H
+#define SL_COLLECTIVES_NVLS_H
+
+#include "../channel/signal.h"
+#include "../channel/sweep.h"
+#include "../pack/buffer.h"
+#include "../window.h"
+
+#define SL_IMPL_COPIES 4 /* loads that a thread has in flight */
+
+/* One tile's worth of a message. */
+typedef struct sl_impl_tile {
+  sl_window staging;
+  sl_u64 first; /* the message's pack */
+  sl_u32 packs;
+} sl_impl_tile;
+
+SL_DEVICE void sl_impl_stage(sl_impl_tile tile, sl_filter filter, const void *in, sl_u64 count,
+                             sl_type type) {
+  sl_ptx_place here = sl_ptx_here();
+  int rank = tile.staging.rank;
+  float weight = sl_impl_own_weight(filter, rank);
+  SL_IMPL_NO_UNROLL for (sl_u32 i = here.thread; i < tile.packs;
+                         i += SL_IMPL_COPIES * here.threads) {
+    sl_pack pack[SL_IMPL_COPIES];
+    SL_UNROLL for (sl_u32 k = 0; k < SL_IMPL_COPIES; k++) {
+      sl_u32 at = i + k * here.threads;
+      pack[k] = sl_load(in, tile.first + at, at < tile.packs ? count : 0, type);
+    }
+    SL_UNROLL for (sl_u32 k = 0; k < SL_IMPL_COPIES; k++) {
+      sl_u32 at = i + k * here.threads;
+      sl_peer_store(tile.staging, rank, at, sl_impl_filtered(pack[k], filter, rank, weight, type),
+                    SL_U64, sl_mask_if(at < tile.packs));
+    }
+  }
+}
+
+SL_DEVICE void sl_impl_unstage(sl_impl_tile tile, void *out, sl_u64 count, sl_type type) {
+  sl_ptx_place here = sl_ptx_here();
+  SL_IMPL_NO_UNROLL for (sl_u32 i = here.thread; i < tile.packs;
+                         i += SL_IMPL_COPIES * here.threads) {
+    sl_pack pack[SL_IMPL_COPIES];
+    SL_UNROLL for (sl_u32 k = 0; k < SL_IMPL_COPIES; k++) {
+      sl_u32 at = i + k * here.threads;
+      pack[k] =
+          sl_peer_load(tile.staging, tile.staging.rank, at, SL_U64, sl_mask_if(at < tile.packs));
+    }
+    SL_UNROLL for (sl_u32 k = 0; k < SL_IMPL_COPIES; k++) {
+      sl_u32 at = i + k * here.threads;
+      if (at < tile.packs) sl_store(out, tile.first + at, count, type, pack[k]);
+    }
+  }
+}
+
+SL_DEVICE void sl_impl_sum_shard(sl_impl_tile tile, sl_ranks live, sl_type type) {
+  sl_ptx_place here = sl_ptx_here();
+  sl_window staging = tile.staging;
+  sl_u32 members = (sl_u32)sl_impl_members(live);
+  sl_u32 before = (sl_u32)sl_impl_members(sl_ranks_and(live, sl_ranks_first(staging.rank)));
+  sl_u32 end = tile.packs * (before + 1) / members;
+  SL_IMPL_NO_UNROLL for (sl_u32 i = tile.packs * before / members + here.thread; i < end;
+                         i += here.threads) {
+    if (sl_impl_multicasts(staging) && members == (sl_u32)staging.ranks) {
+      sl_multicast_store(staging, i, sl_multicast_sum(staging, i, type, sl_mask_if(1)), 1);
+      continue;
+    }
+    sl_pack sum = sl_narrow(sl_peer_sum(staging, live, i, type, sl_mask_if(1), 0), type);
+    SL_IMPL_NO_UNROLL for (int peer = 0; peer < staging.ranks; peer++) {
+      sl_peer_store(staging, peer, i, sum, SL_U64, sl_mask_if(sl_ranks_has(live, peer)));
+    }
+  }
+}
+
+/* A barrier of this block with its like on every rank. Every thread gets the channel's status. */
+SL_DEVICE sl_status sl_impl_meet(sl_channel channel, sl_u32 lane, sl_bool opens, sl_bool closes,
+                                 sl_wire wire) {
+  sl_status status = SL_OK;
+  sl_ptx_block_sync();
+  if (sl_ptx_here().thread == 0) {
+    /* sl_signal's fence also does what sl_next's would. */
+    sl_round round = sl_impl_start(channel, lane, wire);
+    if (opens) sl_impl_claim_lane(&round, SL_IMPL_OPENS);
+    sl_signal(&round);
+    sl_wait(&round);
+    status = sl_impl_close(&round);
+    if (closes && status == SL_OK) sl_impl_mark_lane(&channel, lane, SL_IMPL_CLOSES);
+  }
+  return sl_ptx_block_any(status != SL_OK) ? (sl_status)sl_ptx_load(&channel.impl.control->status)
+                                           : SL_OK;
+}
+
+/* sl_all_reduce by SL_IN_SWITCH. This rank keeps the first out_count elements of the result. */
+SL_DEVICE sl_status sl_impl_switch_sum(sl_channel channel, sl_filter filter, const void *in,
+                                       void *out, sl_u64 count, sl_u64 out_count, sl_type type,
+                                       sl_wire wire) {
+  if (!sl_impl_has_shape(&channel, wire))
+    return sl_impl_fault(&channel, SL_BAD_WIRE); /* the tiles lie elsewhere */
+
+  sl_ptx_place here = sl_ptx_here();
+  sl_ranks live = channel.impl.control->live;
+  sl_u64 packs = sl_packs(count, type),
+         pass = (sl_u64)channel.impl.switch_tiles * SL_IMPL_STAGED_PACKS;
+
+  for (sl_u64 lane = here.block; lane < channel.impl.switch_tiles; lane += here.blocks) {
+    sl_u64 start = lane * SL_IMPL_STAGED_PACKS;
+    sl_u64 offset = sl_impl_slots_bytes(channel.lanes, channel.ranks, wire) + start * SL_PACK_BYTES;
+    sl_impl_tile tile = {channel.impl.slots, start, 0};
+    tile.staging.base += offset;
+    if (tile.staging.multicast != 0) tile.staging.multicast += offset;
+
+    for (; tile.first < packs; tile.first += pass) {
+      sl_u64 left = packs - tile.first;
+      tile.packs = left < SL_IMPL_STAGED_PACKS ? (sl_u32)left : SL_IMPL_STAGED_PACKS;
+      sl_impl_stage(tile, filter, in, count, type);
+      SL_IMPL_NO_UNROLL for (int summed = 0; summed < 2; summed++) {
+        if (summed) sl_impl_sum_shard(tile, live, type);
+        sl_status status = sl_impl_meet(channel, (sl_u32)lane, !summed && tile.first == start,
+                                        summed && left <= pass, wire);
+        if (status != SL_OK) return status;
+      }
+      sl_impl_unstage(tile, out, out_count, type);
+    }
+  }
+  return SL_OK;
+}
+
+#endif

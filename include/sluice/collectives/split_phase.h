@@ -1,0 +1,99 @@
+/* One-shot all-reduce and all-to-all in two halves, so that other work can hide the exchange.
+ *
+ *   sl_all_reduce_send(channel, in, count, SL_BF16, SL_SENTINEL);
+ *   ...anything that does not use the channel, in this kernel or in others...
+ *   sl_all_reduce_receive(channel, sl_keep_all(), out, count, SL_BF16, SL_SUM, SL_SENTINEL);
+ *
+ * They are called as the collectives of reduce.h are, but the two halves may share a launch.
+ * The message must fit the channel: a lane for each pack, of one chunk in all-to-all. A send half
+ * never waits, so in a kernel of its own it takes any grid. Once it has finished, in may be
+ * overwritten.
+ *
+ * Constant: type, op, wire. */
+#ifndef SL_COLLECTIVES_SPLIT_PHASE_H
+#define SL_COLLECTIVES_SPLIT_PHASE_H
+
+#include "reduce.h"
+#include "transfer.h"
+
+/* Refuses a half whose message does not fit, before it sends anything. */
+SL_DEVICE sl_status sl_impl_admit_half(const sl_sweep *sweep, sl_u32 request) {
+  const sl_channel *channel = &sweep->impl.channel;
+  sl_status refusal = sl_impl_admit(channel, request);
+  if (refusal != SL_OK || sweep->packs <= channel->lanes) return refusal;
+  return sl_impl_refuse(channel, SL_IMPL_NEEDS_MORE_LANES, request);
+}
+
+SL_DEVICE void sl_impl_sweep_pause(sl_sweep *sweep, sl_round *round) {
+  if (sl_pause(round) != SL_OK) sweep->status = round->status;
+  sl_impl_take_lane(sweep, sweep->impl.lane + sweep->impl.threads);
+}
+
+/* Sends this rank's count elements. */
+SL_DEVICE sl_status sl_all_reduce_send(sl_channel channel, const void *in, sl_u64 count,
+                                       sl_type type, sl_wire wire) {
+  sl_sweep sweep = sl_sweep_over(channel, sl_packs(count, type), wire);
+  sl_status refusal =
+      sl_impl_admit_half(&sweep, sl_impl_transfer(sl_keep_all(), type, SL_ONE_SHOT, wire));
+  if (refusal != SL_OK) return refusal;
+
+  while (sweep.index < sweep.packs) {
+    sl_pack pack = sl_load(in, sweep.index, count, type);
+    sl_round round = sl_sweep_begin(&sweep);
+    sl_broadcast(&round, pack);
+    sl_impl_sweep_pause(&sweep, &round);
+  }
+  return sweep.status;
+}
+
+/* Completes sl_all_reduce_send. */
+SL_DEVICE sl_status sl_all_reduce_receive(sl_channel channel, sl_filter filter, void *out,
+                                          sl_u64 count, sl_type type, sl_op op, sl_wire wire) {
+  sl_sweep sweep = sl_sweep_over(channel, sl_packs(count, type), wire);
+  sl_status refusal = sl_impl_admit_half(&sweep, sl_impl_request(type, op, SL_ONE_SHOT, wire));
+  if (refusal != SL_OK) return refusal;
+
+  while (sweep.index < sweep.packs) {
+    sl_round round = sl_resume(channel, (sl_u32)sweep.index, wire);
+    sl_pack pack = sl_narrow(sl_receive_reduce(&round, filter, type, op), type);
+    if (round.status == SL_OK) sl_store(out, sweep.index, count, type, pack);
+    sl_sweep_end(&sweep, &round);
+  }
+  return sweep.status;
+}
+
+/* Sends each rank its chunk of count elements. */
+SL_DEVICE sl_status sl_all_to_all_send(sl_channel channel, sl_filter filter, const void *in,
+                                       sl_u64 count, sl_type type, sl_wire wire) {
+  sl_sweep sweep = sl_sweep_over(channel, sl_packs(count, type), wire);
+  sl_status refusal = sl_impl_admit_half(&sweep, sl_impl_transfer(filter, type, SL_ONE_SHOT, wire));
+  if (refusal != SL_OK) return refusal;
+
+  float weight = sl_impl_own_weight(filter, channel.rank);
+  sl_impl_cut cut = sl_impl_equal_cut(count, channel.ranks, type);
+  while (sweep.index < sweep.packs) {
+    sl_impl_packs packs = sl_impl_load_chunks(in, cut, 0, sweep.index);
+    sl_round round = sl_sweep_begin(&sweep);
+    sl_impl_send_chunks(&round, packs, filter, weight, in, cut, sweep.index);
+    sl_impl_sweep_pause(&sweep, &round);
+  }
+  return sweep.status;
+}
+
+/* Completes sl_all_to_all_send. */
+SL_DEVICE sl_status sl_all_to_all_receive(sl_channel channel, void *out, sl_u64 count, sl_type type,
+                                          sl_wire wire) {
+  sl_sweep sweep = sl_sweep_over(channel, sl_packs(count, type), wire);
+  sl_status refusal =
+      sl_impl_admit_half(&sweep, sl_impl_transfer(sl_keep_all(), type, SL_ONE_SHOT, wire));
+  if (refusal != SL_OK) return refusal;
+
+  while (sweep.index < sweep.packs) {
+    sl_round round = sl_resume(channel, (sl_u32)sweep.index, wire);
+    sl_impl_receive_chunks(&round, out, sl_impl_equal_cut(count, channel.ranks, type), sweep.index);
+    sl_sweep_end(&sweep, &round);
+  }
+  return sweep.status;
+}
+
+#endif

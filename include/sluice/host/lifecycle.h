@@ -1,0 +1,185 @@
+/* Abort, reset and teardown of a channel, and the steps that every creation shares. Include host.h.
+ */
+#ifndef SL_HOST_LIFECYCLE_H
+#define SL_HOST_LIFECYCLE_H
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "../base/ranks.h"
+#include "owner.h"
+
+/* ---- Abort, reset and teardown ---- */
+
+/* Ends this rank's waits, from now until sl_reset, with SL_ABORTED.
+ * It is one store, so any thread or signal handler may call it. Do so before ncclCommAbort. */
+SL_IMPL_HOST void sl_abort(const sl_owner *owner) {
+  if (owner == NULL || owner->impl.mailbox == NULL) return;
+  __atomic_store_n(&owner->impl.mailbox->abort, SL_ABORTED, __ATOMIC_RELEASE);
+}
+
+/* Empties one rank's symmetric memory. */
+SL_IMPL_HOST sl_status sl_impl_clear_slots(char *slots, sl_impl_extent extent) {
+  const char *purpose = "clear the channel's slots";
+  sl_status status = sl_impl_write_now(slots, NULL, SL_IMPL_EMPTY_BYTE, extent.bytes, purpose);
+  if (extent.staging_at == extent.sums_at) return status;
+  SL_IMPL_STEP(status, sl_impl_write_now(slots + extent.sums_at, NULL, 0,
+                                         extent.staging_at - extent.sums_at, purpose));
+  return status;
+}
+
+/* Puts every lane before its first round. */
+SL_IMPL_HOST sl_status sl_impl_start_lanes(const sl_channel *channel) {
+  sl_impl_turn *turns = (sl_impl_turn *)calloc(channel->lanes, sizeof *turns);
+  if (turns == NULL) return sl_impl_fail(SL_UNSUPPORTED, "the host is out of memory");
+  for (sl_u32 lane = 0; lane < channel->lanes; lane++) {
+    turns[lane].slot = sl_impl_first_slot(lane, channel->ranks, channel->wire);
+  }
+  sl_status status = sl_impl_write_now(sl_impl_turns(channel), turns, 0,
+                                       channel->lanes * sizeof *turns, "start the lanes");
+  free(turns);
+  return status;
+}
+
+SL_IMPL_HOST sl_status sl_impl_clear_state(const sl_owner *owner, sl_ranks live) {
+  const sl_channel *channel = &owner->channel;
+  sl_impl_control control;
+  memset(&control, 0, sizeof control);
+  control.live = live;
+  control.dropped = !sl_impl_ranks_cover(live, sl_ranks_first(channel->ranks));
+  control.detour = control.dropped || !owner->multicast ? SL_BAD_WIRE : SL_OK;
+  sl_status status = sl_impl_write_now(channel->impl.control, NULL, 0,
+                                       owner->impl.extent.state_bytes, "clear the channel's state");
+  SL_IMPL_STEP(status, sl_impl_write_now(channel->impl.control, &control, 0, sizeof control,
+                                         "set the live ranks"));
+  SL_IMPL_STEP(status, sl_impl_start_lanes(channel));
+  if (status == SL_OK) memset(owner->impl.mailbox, 0, sizeof *owner->impl.mailbox);
+  return status;
+}
+
+/* Starts this rank's channel afresh among the ranks in live: with no fault, no abort and empty
+ * slots. Leave a rank out to drop it, and name it again to take it back. Handles and captured
+ * graphs stay valid, and sends are unicast while any rank is out. It is local, so every rank in
+ * live does this:
+ *
+ *   finish its kernels; meet the others and agree on live; sl_reset; meet them again
+ *
+ * A rank that is left out must have stopped. If it may still write, make a new channel. */
+SL_IMPL_HOST sl_status sl_reset(const sl_owner *owner, sl_ranks live) {
+  if (owner == NULL || owner->impl.mailbox == NULL) {
+    return sl_impl_fail(SL_INVALID, "the owner holds no channel");
+  }
+  if (owner->impl.nodes != 0) {
+    return sl_impl_fail(SL_UNSUPPORTED,
+                        "a network cannot be reset, since puts may still be under way: destroy it, "
+                        "and make another over a new communicator");
+  }
+  const sl_channel *channel = &owner->channel;
+  if (!sl_impl_ranks_cover(sl_ranks_first(channel->ranks), live)) {
+    return sl_impl_fail(SL_INVALID, "live names a rank beyond the channel's %d", channel->ranks);
+  }
+  if (!sl_ranks_has(live, channel->rank)) {
+    return sl_impl_fail(SL_INVALID,
+                        "rank %d is not in live: a dropped rank resets only when it returns",
+                        channel->rank);
+  }
+  int before = sl_impl_switch_device(owner->impl.device);
+  sl_status status = sl_impl_clear_slots(channel->impl.inbox, owner->impl.extent);
+  SL_IMPL_STEP(status, sl_impl_clear_state(owner, live));
+  sl_impl_switch_device(before);
+  return status;
+}
+
+/* Frees this rank's share and zeroes the owner; a zeroed owner is left alone.
+ * It waits for no peer: first let every rank's kernels on the channel finish. */
+SL_IMPL_HOST sl_status sl_destroy(sl_owner *owner) {
+  if (owner == NULL || (owner->impl.slots == NULL && owner->channel.impl.control == NULL)) {
+    return SL_OK;
+  }
+  int before = sl_impl_switch_device(owner->impl.device);
+  /* NOLINTNEXTLINE(clang-analyzer-unix.Malloc): it cannot follow loopback's atomic count. */
+  sl_status status = owner->impl.slots == NULL ? SL_OK : owner->impl.release(owner->impl.slots);
+  cudaError_t state = cudaFree(owner->channel.impl.control);
+  cudaError_t mailbox =
+      owner->impl.mailbox == NULL ? cudaSuccess : cudaFreeHost(owner->impl.mailbox);
+  SL_IMPL_STEP(status, sl_impl_cuda(state, "free the channel's state"));
+  SL_IMPL_STEP(status, sl_impl_cuda(mailbox, "free the channel's mailbox"));
+  sl_impl_switch_device(before);
+  memset(owner, 0, sizeof *owner);
+  return status;
+}
+
+/* ---- Creation ---- */
+
+/* Undoes a creation that failed, and keeps its message. */
+SL_IMPL_HOST sl_status sl_impl_abandon(sl_owner *owners, int count, sl_status status) {
+  char cause[SL_IMPL_MESSAGE_BYTES];
+  memcpy(cause, sl_impl_message, sizeof cause);
+  for (int i = 0; i < count; i++) (void)sl_destroy(&owners[i]);
+  return sl_impl_fail(status, "%s", cause);
+}
+
+/* Allocates for a zeroed owner, on the current device, all that peers never touch.
+ * rank and ranks are the communicator's. */
+SL_IMPL_HOST sl_status sl_impl_make_state(sl_owner *owner, const sl_config *config,
+                                          sl_impl_extent extent, int rank, int ranks) {
+  sl_channel *channel = &owner->channel;
+  sl_u32 timeout_ms = config->timeout_ms == 0 ? SL_IMPL_DEFAULT_TIMEOUT_MS : config->timeout_ms;
+  owner->impl.extent = extent;
+  channel->ranks = sl_impl_team_size(config, ranks);
+  /* NOLINTNEXTLINE(clang-analyzer-core.DivideZero): sl_impl_measure has refused empty teams. */
+  channel->rank = rank / sl_impl_team_stride(config) % channel->ranks;
+  channel->impl.switch_tiles = sl_impl_switch_tiles(config);
+  channel->lanes = channel->impl.lanes = config->lanes;
+  channel->wire = config->wire;
+  channel->impl.timeout_ticks = (sl_u32)(timeout_ms * 1000000ULL >> SL_IMPL_TICK_SHIFT) + 1;
+  channel->impl.shape = sl_impl_shape(channel->ranks, config->wire);
+  memset(&channel->impl.empty, SL_IMPL_EMPTY_BYTE, sizeof channel->impl.empty);
+
+  size_t bytes = extent.state_bytes;
+  void *state = NULL, *mailbox = NULL, *mapped = NULL;
+  sl_status status = sl_impl_cuda(cudaGetDevice(&owner->impl.device), "find the current device");
+  SL_IMPL_STEP(status, sl_impl_cuda(cudaMalloc(&state, bytes), "allocate the channel's state"));
+  channel->impl.control = (sl_impl_control *)state;
+  SL_IMPL_STEP(status,
+               sl_impl_cuda(cudaHostAlloc(&mailbox, sizeof(sl_impl_mailbox), cudaHostAllocMapped),
+                            "allocate the channel's mailbox"));
+  owner->impl.mailbox = (sl_impl_mailbox *)mailbox;
+  SL_IMPL_STEP(status, sl_impl_cuda(cudaHostGetDevicePointer(&mapped, mailbox, 0),
+                                    "map the channel's mailbox"));
+  if (status != SL_OK) return status;
+
+  channel->impl.mailbox = (sl_impl_mailbox *)mapped;
+  channel->impl.missing = channel->impl.control->missing.word;
+  channel->impl.spare = (char *)state + SL_IMPL_SPARE_AT;
+  channel->impl.claims = (sl_u64 *)(sl_impl_turns(channel) + config->lanes);
+  return SL_OK;
+}
+
+/* Completes an owner. slots is the window over the whole communicator, of which the owner gets its
+ * team's part. */
+SL_IMPL_HOST sl_status sl_impl_attach(sl_owner *owner, const sl_config *config, sl_window slots) {
+  sl_channel *channel = &owner->channel;
+  channel->impl.inbox = slots.base + (sl_u64)slots.rank * slots.stride;
+  slots.stride *= (sl_u64)sl_impl_team_stride(config);
+  if (slots.stride % SL_IMPL_PITCH_BYTES != 0 || slots.stride / SL_IMPL_PITCH_BYTES >> 32 != 0) {
+    return sl_impl_fail(SL_UNSUPPORTED,
+                        "the ranks' copies are %llu bytes apart, which a channel cannot address",
+                        slots.stride);
+  }
+  slots.base = channel->impl.inbox - (sl_u64)channel->rank * slots.stride;
+  slots.rank = channel->rank;
+  slots.ranks = channel->ranks;
+  channel->impl.slots = slots;
+  sl_u64 own_slots = (sl_u64)slots.rank * sl_impl_source_step(config->wire);
+  channel->impl.outbox = slots.base + own_slots;
+  channel->impl.multicast_outbox = slots.multicast == NULL ? NULL : slots.multicast + own_slots;
+  channel->impl.pitch = (sl_u32)(slots.stride / SL_IMPL_PITCH_BYTES);
+
+  owner->multicast = slots.multicast != NULL;
+  owner->impl.one_shot_bytes = sl_impl_one_shot_bytes(config, channel->ranks);
+  owner->impl.two_shot_bytes = sl_impl_two_shot_bytes(config, owner->multicast);
+  return sl_impl_clear_state(owner, sl_ranks_first(channel->ranks));
+}
+
+#endif

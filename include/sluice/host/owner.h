@@ -1,0 +1,43 @@
+/* What the host holds of a channel. Include host.h. */
+#ifndef SL_HOST_OWNER_H
+#define SL_HOST_OWNER_H
+
+#include "config.h"
+
+/* One rank's share of a channel's resources. It may be moved, but destroy only one copy. */
+typedef struct sl_owner {
+  sl_channel channel;
+  sl_bool multicast; /* whether sl_broadcast uses the switch */
+  struct {
+    int device;
+    sl_impl_mailbox *mailbox; /* the host's address of it */
+    sl_u64 one_shot_bytes, two_shot_bytes;
+    sl_impl_extent extent;
+    int node, nodes; /* both 0 unless it holds a network */
+    void *slots;     /* what release needs in order to free them */
+    sl_status (*release)(void *slots);
+  } impl;
+} sl_owner;
+
+/* Makes device current, and returns the one that was, for a second call to restore. */
+SL_IMPL_HOST int sl_impl_switch_device(int device) {
+  int before = device;
+  (void)cudaGetDevice(&before);
+  (void)cudaSetDevice(device);
+  return before;
+}
+
+/* Copies, or with a null source fills, on a stream that waits for nobody's kernels. */
+SL_IMPL_HOST sl_status sl_impl_write_now(void *to, const void *from, int fill, size_t bytes,
+                                         const char *purpose) {
+  cudaStream_t stream = NULL;
+  cudaError_t result = cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking);
+  if (result != cudaSuccess) return sl_impl_cuda(result, purpose);
+  result = from == NULL ? cudaMemsetAsync(to, fill, bytes, stream)
+                        : cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, stream);
+  if (result == cudaSuccess) result = cudaStreamSynchronize(stream);
+  (void)cudaStreamDestroy(stream);
+  return sl_impl_cuda(result, purpose);
+}
+
+#endif

@@ -1,0 +1,212 @@
+/* One call of an MoE layer as a thread holds it: begin, resume and end, and its waits and faults.
+ *
+ * The call's number is in device memory, so a captured graph replays correctly. The kernel that
+ * begins a call reads `ended` and writes `begun`; later ones read `begun`, and the last writes
+ * `ended`. So all threads agree on the number with no atomic and no barrier. */
+#ifndef SL_MOE_CALL_H
+#define SL_MOE_CALL_H
+
+#include "../channel/fault.h"
+#include "../window.h"
+#include "layout.h"
+
+/* Keep it in a local variable, so that it stays in registers. */
+typedef struct sl_moe_call {
+  sl_u32 tokens;    /* this rank's; 0 if there were too many */
+  sl_status status; /* so far; once it is not SL_OK the thread sends and returns nothing */
+  struct {
+    sl_moe moe;
+    sl_u32 epoch;
+    sl_ranks live;    /* empty if the call had a fault when this kernel took it up */
+    sl_bool sends;    /* this kernel began the call */
+    sl_bool received; /* an earlier kernel has received */
+  } impl;
+} sl_moe_call;
+
+SL_DEVICE sl_u64 sl_impl_moe_threads(void) {
+  sl_ptx_place place = sl_ptx_here();
+  return place.blocks * place.threads;
+}
+
+SL_DEVICE void sl_impl_moe_fault(sl_moe_call *call, sl_status fault) {
+  if (call->status != SL_OK) return;
+  call->status = fault;
+  sl_impl_record_fault(&call->impl.moe.impl.channel, fault, 0, call->impl.epoch);
+}
+
+SL_DEVICE void sl_impl_moe_require(sl_moe_call *call, sl_bool ok, sl_status fault) {
+  if (!ok) sl_impl_moe_fault(call, fault);
+}
+
+/* Counts a failed poll, and tells whether the wait gives up. The caller must then blame a rank. */
+SL_DEVICE sl_bool sl_impl_moe_gives_up(sl_moe_call *call, sl_impl_wait *wait) {
+  sl_status reason = sl_impl_keep_waiting(&call->impl.moe.impl.channel, wait, call->status);
+  if (reason != SL_OK) call->status = reason;
+  return reason != SL_OK;
+}
+
+SL_DEVICE void sl_impl_moe_blame(const sl_moe_call *call, int rank) {
+  __builtin_assume(rank >= 0 && rank < SL_MAX_RANKS);
+  sl_impl_record_missing(&call->impl.moe.impl.channel, rank, 1);
+  sl_impl_record_fault(&call->impl.moe.impl.channel, call->status, 0, call->impl.epoch);
+}
+
+/* For each bit k < count of wanted, waits for the sentinel pack that lies 32 k packs past at.
+ * The polls are in flight together. Re-arms the packs that arrived, and returns their bits.
+ * Constant: count. */
+SL_DEVICE sl_u32 sl_impl_moe_take(sl_moe_call *call, char *at, sl_u32 wanted, int count,
+                                  sl_impl_slot *got) {
+  const sl_u64 step = SL_IMPL_ROW_BYTES;
+  SL_UNROLL for (int k = 0; k < count; k++) got[k].row[0] = sl_pack_zero();
+  for (sl_impl_wait wait = sl_impl_no_wait();;) {
+    SL_UNROLL for (int k = 0; k < count; k++) {
+      got[k].row[0] = sl_ptx_load_4x32_if(sl_ptx_bit(wanted, k), at + k * step, got[k].row[0]);
+    }
+    sl_u32 summary = 0;
+    SL_UNROLL for (int k = 0; k < count; k++) {
+      summary = sl_impl_inspect(summary, got[k], 0, SL_SENTINEL);
+    }
+    if (sl_impl_arrived(summary, SL_SENTINEL)) break;
+    if (sl_impl_moe_gives_up(call, &wait)) {
+      SL_UNROLL for (int k = 0; k < count; k++) {
+        summary = sl_impl_inspect(0, got[k], 0, SL_SENTINEL);
+        wanted &= ~((sl_u32)!sl_impl_arrived(summary, SL_SENTINEL) << k);
+      }
+      break;
+    }
+  }
+  SL_UNROLL for (int k = 0; k < count; k++) {
+    sl_impl_rearm_if(sl_ptx_bit(wanted, k), at + k * step, call->impl.moe.impl.channel.impl.empty,
+                     SL_SENTINEL);
+  }
+  return wanted;
+}
+
+/* With SL_DEBUG, faults if this call has sent the pack before: its second copy could land after the
+ * slot is re-armed, and pass for a later call's. Rows are the tokens, then each rank's tickets. */
+SL_DEVICE void sl_impl_moe_audit(sl_moe_call *call, sl_u32 row, sl_u32 index) {
+#ifdef SL_DEBUG
+  const sl_moe *moe = &call->impl.moe;
+  sl_u32 stage = call->impl.epoch % 2;
+  if (call->status != SL_OK || moe->impl.state->audited[stage] != call->impl.epoch) return;
+  sl_u64 number = (sl_u64)row * moe->packs + index, bit = 1ULL << number % 64;
+  sl_u64 *word = moe->impl.audit + stage * moe->impl.audit_words + number / 64;
+  sl_impl_moe_require(call, (sl_ptx_fetch_add(word, bit) & bit) == 0, SL_NOT_ONCE);
+#else
+  (void)call, (void)row, (void)index;
+#endif
+}
+
+/* With SL_DEBUG, checks that the call begins in a new kernel, and clears the next call's audit. */
+SL_DEVICE void sl_impl_moe_begin_audit(sl_moe_call *call) {
+#ifdef SL_DEBUG
+  const sl_moe *moe = &call->impl.moe;
+  sl_u32 next = call->impl.epoch + 1;
+  sl_u64 *words = moe->impl.audit + next % 2 * moe->impl.audit_words;
+  for (sl_u64 i = sl_ptx_thread_in_grid(); i < moe->impl.audit_words; i += sl_impl_moe_threads()) {
+    words[i] = 0;
+  }
+  if (sl_ptx_thread_in_grid() != 0) return;
+  moe->impl.state->audited[next % 2] = next;
+  sl_impl_moe_require(call, moe->impl.state->ended_by != sl_ptx_launch_id() + 1, SL_BAD_STEP);
+#else
+  (void)call;
+#endif
+}
+
+SL_DEVICE sl_moe_call sl_impl_moe_open(sl_moe moe, sl_bool sends) {
+  const sl_impl_control *control = moe.impl.channel.impl.control;
+  sl_moe_call call;
+  call.impl.moe = moe;
+  call.impl.sends = sends;
+  call.impl.live = control->live;
+  call.status = (sl_status)sl_ptx_load(&control->status);
+  return call;
+}
+
+/* Sends the count to every live rank, and erases what remains of a longer header on this stage. */
+SL_DEVICE void sl_impl_moe_announce(const sl_moe_call *call, sl_u32 written) {
+  const sl_moe *moe = &call->impl.moe;
+  sl_window window = moe->impl.channel.impl.slots;
+  sl_u32 epoch = call->impl.epoch;
+  sl_u64 thread = sl_ptx_thread_in_grid(), threads = sl_impl_moe_threads();
+  SL_IMPL_NO_UNROLL for (sl_u64 peer = thread; peer < (sl_u64)moe->ranks; peer += threads) {
+    sl_u64 offset = sl_impl_moe_count_at(moe, epoch, moe->rank);
+    sl_ptx_store_2x64_if(sl_ranks_has(call->impl.live, (int)peer),
+                         sl_impl_peer_address(window, (int)peer, offset),
+                         sl_impl_moe_tagged(call->tokens, 0, epoch));
+  }
+
+  sl_u32 first = call->tokens * moe->top_k, end = written * moe->top_k;
+  SL_IMPL_NO_UNROLL for (sl_u64 slot = first + thread; slot < end; slot += threads) {
+    sl_u64 offset = sl_impl_moe_entry_at(moe, epoch, moe->rank, (sl_u32)slot);
+    SL_IMPL_NO_UNROLL for (int peer = 0; peer < moe->ranks; peer++) {
+      sl_ptx_store_2x64_if(sl_ranks_has(call->impl.live, peer),
+                           sl_impl_peer_address(window, peer, offset),
+                           moe->impl.channel.impl.empty);
+    }
+  }
+}
+
+/* Begins this rank's next call, with 0 to moe.max_tokens tokens, and tells the peers how many.
+ * Every thread of the grid calls it with the same count, in a later kernel than the last call's. */
+SL_DEVICE sl_moe_call sl_moe_begin(sl_moe moe, sl_u32 tokens) {
+  sl_impl_moe_state *state = moe.impl.state;
+  sl_bool first = sl_ptx_thread_in_grid() == 0;
+
+  /* No load here needs another's result, so they share one round trip with the caller's input. */
+  sl_moe_call call = sl_impl_moe_open(moe, 1);
+  sl_u32 epoch = sl_ptx_read_if(1, &state->ended, 4, 0);
+  sl_u32 begun = sl_ptx_read_if(first, &state->begun, 4, 0);
+  sl_u32 written_even = sl_ptx_read_if(1, &state->written[0], 4, 0);
+  sl_u32 written_odd = sl_ptx_read_if(1, &state->written[1], 4, 0);
+  call.impl.epoch = epoch;
+  call.impl.received = 0;
+  call.tokens = tokens <= moe.max_tokens ? tokens : 0;
+
+  sl_bool in_turn = !first || begun == epoch;
+  sl_impl_moe_require(&call, in_turn && tokens <= moe.max_tokens,
+                      in_turn ? SL_TOO_MANY_TOKENS : SL_BAD_STEP);
+  sl_impl_moe_begin_audit(&call);
+  call.impl.live = sl_impl_ranks_if(call.impl.live, call.status == SL_OK);
+  sl_impl_moe_announce(&call, epoch % 2 == 0 ? written_even : written_odd);
+  sl_ptx_write_if(first, &state->begun, 4, epoch + 1);
+  sl_ptx_write_if(first, &state->tokens, 4, call.tokens);
+  return call;
+}
+
+/* Takes up the call that an earlier kernel began. Any thread may call it. */
+SL_DEVICE sl_moe_call sl_moe_resume(sl_moe moe) {
+  sl_impl_moe_state *state = moe.impl.state;
+  sl_bool first = sl_ptx_thread_in_grid() == 0;
+
+  sl_moe_call call = sl_impl_moe_open(moe, 0);
+  sl_u32 begun = sl_ptx_read_if(1, &state->begun, 4, 0);
+  sl_u32 ended = sl_ptx_read_if(first, &state->ended, 4, 0);
+  call.tokens = sl_ptx_read_if(1, &state->tokens, 4, 0);
+  call.impl.received = sl_ptx_load(&state->received) == begun;
+  call.impl.epoch = begun - 1;
+
+  if (first && ended == begun) {
+    call.impl.epoch = begun; /* the record names the call that has not begun */
+    sl_impl_moe_fault(&call, SL_BAD_STEP);
+  }
+  call.impl.live = sl_impl_ranks_if(call.impl.live, call.status == SL_OK);
+  return call;
+}
+
+/* Ends the call, and returns this thread's status. A fault stays on the buffer, where the host sees
+ * it with sl_check. Every thread of the call's last kernel calls it, and none waits. */
+SL_DEVICE sl_status sl_moe_end(sl_moe_call *call) {
+  sl_impl_moe_state *state = call->impl.moe.impl.state;
+  sl_impl_moe_require(call, call->impl.received, SL_BAD_STEP);
+  sl_bool ends = sl_ptx_thread_in_grid() == 0 && call->status == SL_OK;
+  sl_ptx_write_if(ends, &state->ended, 4, call->impl.epoch + 1);
+  sl_ptx_write_if(ends, &state->written[call->impl.epoch % 2], 4, call->tokens);
+#ifdef SL_DEBUG
+  if (ends) state->ended_by = sl_ptx_launch_id() + 1;
+#endif
+  return call->status;
+}
+
+#endif

@@ -1,0 +1,29 @@
+/* Making the buffers for routed tokens over NCCL. Include moe_nccl.h. */
+#ifndef SL_NCCL_MOE_H
+#define SL_NCCL_MOE_H
+
+#include "../host/moe.h"
+#include "create.h"
+
+/* sl_moe_nccl_create for a thread that drives several ranks of one communicator: owners[i] and
+ * moes[i] are made over comms[i]. */
+SL_IMPL_HOST sl_status sl_moe_nccl_create_all(const ncclComm_t *comms, int count,
+                                              const sl_moe_config *config, sl_owner *owners,
+                                              sl_moe *moes) {
+  /* A communicator that cannot be counted fails again below, with its cause. */
+  int ranks = 1;
+  if (comms != NULL && count > 0 && comms[0] != NULL) (void)ncclCommCount(comms[0], &ranks);
+  sl_impl_moe_order order;
+  sl_impl_moe_draw_up(config, ranks, moes, &order);
+  sl_status status = sl_impl_nccl_create(comms, count, &order.channel, &order.annex, owners);
+  return sl_impl_moe_hand_out(status, config, owners, count, moes);
+}
+
+/* sl_nccl_create for routed tokens, with the same rules: every rank calls it with the same config,
+ * and either all succeed or all return the same cause. */
+SL_IMPL_HOST sl_status sl_moe_nccl_create(ncclComm_t comm, const sl_moe_config *config,
+                                          sl_owner *owner, sl_moe *moe) {
+  return sl_moe_nccl_create_all(&comm, 1, config, owner, moe);
+}
+
+#endif

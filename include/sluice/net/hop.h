@@ -1,0 +1,204 @@
+/* Puts and bounded waits along a rail, over NCCL's GPU-initiated networking (GIN). It needs nvcc.
+ *
+ * In a hop, one block on each rank of a rail opens the same link. All its threads make each call,
+ * with the same arguments, and meet at a barrier in it:
+ *
+ *   sl_hop hop = sl_hop_begin(net, link, SL_OK);
+ *   ... write to sl_hop_outbox(&hop) ...
+ *   sl_hop_put(&hop, node, offset, bytes);
+ *   if (sl_hop_wait(&hop) == SL_OK) ... read from sl_hop_inbox(&hop, node) ...
+ *   sl_status status = sl_hop_end(&hop);
+ *
+ *   a link   | outbox 0 | outbox 1 | spare | inbox 0, for each node | inbox 1, for each node |
+ *
+ * Invariant: in every hop every node hears from every node, and hop n uses the boxes of n % 2. A
+ * peer puts in hop n + 1 only after it has ended hop n. So hearing its hop n + 1 proves both that
+ *
+ *   - it has read its inbox of hop n, which hop n + 2 may overwrite: the acknowledgement; and
+ *   - this rank's put of hop n arrived, so hop n + 2 may fill that outbox: this stands for a flush.
+ *
+ * A link that has a fault proves nothing more, so it puts nothing and hands out the spare outbox.
+ * It thus never has more than two puts to a peer that are not known to have arrived, which keeps
+ * NCCL's descriptor rings from filling. A put into a full ring would spin with no deadline. */
+#ifndef SL_NET_HOP_H
+#define SL_NET_HOP_H
+
+#include "../base/ranks.h"
+#include "../channel/fault.h"
+#include "nccl_api.h"
+#include "types.h"
+
+#define SL_IMPL_OUTBOXES 3
+
+/* One block's open hop. Each thread keeps it in a local variable. */
+typedef struct sl_hop {
+  sl_status status; /* so far; the same in every thread */
+  struct {
+    sl_net net;
+    sl_u32 link, epoch;
+    sl_ranks served; /* the nodes that are owed no put */
+    sl_bool heard;
+  } impl;
+} sl_hop;
+
+SL_IMPL_ANYWHERE sl_u64 sl_impl_link_bytes(const sl_net *net) {
+  return SL_IMPL_OUTBOXES * (sl_u64)net->outbox_bytes + 2 * (sl_u64)net->nodes * net->inbox_bytes;
+}
+
+/* These two are offsets in the window. */
+SL_DEVICE sl_u64 sl_impl_outbox_at(const sl_net *net, sl_u32 link, sl_u32 box) {
+  return net->impl.boxes_at + link * sl_impl_link_bytes(net) + (sl_u64)box * net->outbox_bytes;
+}
+
+SL_DEVICE sl_u64 sl_impl_inbox_at(const sl_hop *hop, int source) {
+  const sl_net *net = &hop->impl.net;
+  sl_u64 box = hop->impl.epoch % 2 * (sl_u32)net->nodes + (sl_u32)source;
+  return sl_impl_outbox_at(net, hop->impl.link, SL_IMPL_OUTBOXES) + box * net->inbox_bytes;
+}
+
+/* A link stays on one context, since a signal covers only the earlier puts of its own. */
+SL_DEVICE ncclGin sl_impl_gin(const sl_net *net, sl_u32 link) {
+  return ncclGin(*(const ncclDevComm *)net->impl.comm, (int)(link % net->impl.contexts));
+}
+
+/* It counts the puts that have come from source on the link. */
+SL_DEVICE ncclGinSignal_t sl_impl_signal(const sl_net *net, sl_u32 link, int source) {
+  return link * (sl_u32)net->nodes + (sl_u32)source;
+}
+
+/* A barrier. If any thread brings a fault, all leave with the channel's first. */
+SL_DEVICE void sl_impl_agree(sl_hop *hop, sl_status mine) {
+  const sl_channel *channel = &hop->impl.net.channel;
+  if (mine != SL_OK) {
+    sl_bool first = sl_impl_record_fault(channel, mine, hop->impl.link, hop->impl.epoch);
+    sl_ptx_store_if(first, &channel->impl.control->on_link, 4, 1);
+  }
+  if (sl_ptx_block_any(mine != SL_OK)) {
+    hop->status = (sl_status)sl_ptx_load(&channel->impl.control->status);
+  }
+}
+
+/* Opens the link's next hop. so_far is this thread's own status, such as its round's: if any thread
+ * has a fault, or the channel has, the hop puts nothing, waits for nothing and ends with that.
+ * A link has one open hop, and serves one block at a time. Blocks may have any size. */
+SL_DEVICE sl_hop sl_hop_begin(sl_net net, sl_u32 link, sl_status so_far) {
+  sl_hop hop;
+  sl_bool valid = link < net.links;
+  hop.status = SL_OK;
+  hop.impl.net = net;
+  hop.impl.link = link;
+  hop.impl.epoch = sl_ptx_read_if(valid, net.impl.epochs + link, 4, 0);
+  hop.impl.served = sl_ranks_with(sl_ranks_first(0), net.node);
+  hop.impl.heard = 0;
+  sl_status found =
+      (sl_status)sl_ptx_load_if(valid, &net.channel.impl.control->status, SL_BAD_LANE);
+  sl_impl_agree(&hop, so_far == SL_OK ? found : so_far);
+  if (!valid) hop.impl.link = 0; /* for its spare outbox */
+  return hop;
+}
+
+/* The net.outbox_bytes that this hop's puts are taken from, aligned to a pack. Write a range before
+ * its put and never after: the network reads it at some later time. */
+SL_DEVICE void *sl_hop_outbox(const sl_hop *hop) {
+  const sl_net *net = &hop->impl.net;
+  sl_u32 box = hop->status == SL_OK ? hop->impl.epoch % 2 : SL_IMPL_OUTBOXES - 1;
+  return net->channel.impl.inbox + sl_impl_outbox_at(net, hop->impl.link, box);
+}
+
+/* Puts to those of nodes first to end - 1 that are still owed a put, a thread for each. */
+SL_DEVICE void sl_impl_put(sl_hop *hop, int first, int end, sl_u32 offset, sl_u32 bytes,
+                           sl_status misuse) {
+  const sl_net *net = &hop->impl.net;
+  if (bytes > net->inbox_bytes || (sl_u64)offset + bytes > net->outbox_bytes) misuse = SL_BAD_INDEX;
+  /* With the release in NCCL's put, this barrier pairs with the peer's poll of the signal. It puts
+   * the block's writes to the outbox, and its reads of the last hop's inboxes, before that. */
+  sl_impl_agree(hop, hop->impl.heard ? SL_BAD_ORDER : misuse);
+  if (hop->status != SL_OK) return;
+
+  sl_ptx_place here = sl_ptx_here();
+  ncclWindow_t window = (ncclWindow_t)net->impl.window;
+  ncclGin_SignalInc signal = {sl_impl_signal(net, hop->impl.link, net->node)};
+  SL_IMPL_NO_UNROLL for (int node = first + (int)here.thread; node < end;
+                         node += (int)here.threads) {
+    if (sl_ranks_has(hop->impl.served, node)) continue;
+    ncclGin gin = sl_impl_gin(net, hop->impl.link);
+    ncclTeam rail = ncclTeamRail(*(const ncclDevComm *)net->impl.comm);
+    if (bytes == 0) {
+      gin.signal(rail, node, signal);
+    } else {
+      gin.put(rail, node, window, sl_impl_inbox_at(hop, net->node), window,
+              sl_impl_outbox_at(net, hop->impl.link, hop->impl.epoch % 2) + offset, bytes, signal);
+    }
+  }
+}
+
+/* Sends bytes of the outbox, from offset on, to the start of this node's inbox on another node, and
+ * signals their arrival. At most once for each node, and before the wait. It never waits. */
+SL_DEVICE void sl_hop_put(sl_hop *hop, int node, sl_u32 offset, sl_u32 bytes) {
+  const sl_net *net = &hop->impl.net;
+  sl_status misuse = sl_ranks_has(hop->impl.served, node) ? SL_BAD_ORDER : SL_OK;
+  if ((sl_u32)node >= (sl_u32)net->nodes || node == net->node) misuse = SL_BAD_PEER;
+  sl_impl_put(hop, node, misuse == SL_OK ? node + 1 : node, offset, bytes, misuse);
+  hop->impl.served = sl_ranks_with(hop->impl.served, node);
+}
+
+/* sl_hop_put of the same bytes to every other node that has had no put in this hop. */
+SL_DEVICE void sl_hop_put_rest(sl_hop *hop, sl_u32 offset, sl_u32 bytes) {
+  sl_impl_put(hop, 0, hop->impl.net.nodes, offset, bytes, SL_OK);
+  hop->impl.served = sl_ranks_first(SL_MAX_NODES);
+}
+
+/* One thread's wait for one node. NCCL's own waitSignal has no deadline. */
+SL_DEVICE sl_status sl_impl_await_node(const sl_hop *hop, int node, sl_status so_far) {
+  const sl_net *net = &hop->impl.net;
+  ncclGin gin = sl_impl_gin(net, hop->impl.link);
+  sl_impl_wait wait = sl_impl_no_wait();
+  /* The count is this link's epoch until the put lands, and may be two more by the time it is read.
+   * The read acquires, and the barrier that follows passes that on to the block. */
+  while ((sl_u32)gin.readSignal(sl_impl_signal(net, hop->impl.link, node)) == hop->impl.epoch) {
+    sl_status reason = sl_impl_keep_waiting(&net->channel, &wait, so_far);
+    if (reason == SL_OK) continue;
+    sl_impl_record_missing_node(&net->channel, node);
+    return reason;
+  }
+  return so_far;
+}
+
+/* Waits until every other node's put has arrived, or the deadline passes, and returns the status.
+ * First it sends an empty put to each node that was left out, as the acknowledgement. */
+SL_DEVICE sl_status sl_hop_wait(sl_hop *hop) {
+  const sl_net *net = &hop->impl.net;
+  if (hop->impl.heard) return hop->status;
+  if (!sl_impl_ranks_cover(hop->impl.served, sl_ranks_first(net->nodes)))
+    sl_hop_put_rest(hop, 0, 0);
+  hop->impl.heard = 1;
+  if (hop->status != SL_OK) return hop->status;
+
+  sl_ptx_place here = sl_ptx_here();
+  sl_status mine = SL_OK;
+  SL_IMPL_NO_UNROLL for (int node = (int)here.thread; node < net->nodes;
+                         node += (int)here.threads) {
+    if (node != net->node) mine = sl_impl_await_node(hop, node, mine);
+  }
+  sl_impl_agree(hop, mine);
+  return hop->status;
+}
+
+/* What another node put, aligned to a pack. Read it between a wait that returned SL_OK and the
+ * hop's end. Bytes past the put's length hold anything, so a length that varies goes in the put. */
+SL_DEVICE const void *sl_hop_inbox(const sl_hop *hop, int node) {
+  return hop->impl.net.channel.impl.inbox + sl_impl_inbox_at(hop, node);
+}
+
+/* Closes the hop, after the wait if there was none, and returns its status. Its boxes then belong
+ * to the network again, and the block may begin the link's next hop. A fault stays on the channel,
+ * where the host sees it with sl_check. */
+SL_DEVICE sl_status sl_hop_end(sl_hop *hop) {
+  sl_bool done = sl_hop_wait(hop) == SL_OK;
+  sl_ptx_write_if(done && sl_ptx_here().thread == 0, hop->impl.net.impl.epochs + hop->impl.link, 4,
+                  hop->impl.epoch + 1);
+  sl_ptx_block_sync();
+  return hop->status;
+}
+
+#endif
