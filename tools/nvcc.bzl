@@ -11,6 +11,7 @@ _FLAGS = [
     "-lineinfo",
     "--no-compress",
     "--Werror=all-warnings",
+    "--objdir-as-tempdir",  # in /tmp, names go by process id, which every sandbox has the same
     "-Xcompiler=-fPIC,-Wall,-Wextra,-Werror",
     "-Xcompiler=-Wno-missing-field-initializers",  # NCCL's own initializer macros, from 2.29 on
 ]
