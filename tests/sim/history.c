@@ -53,6 +53,7 @@ bool history_read(const Thread *thread, const Instruction *in, Cell cell, void *
     stale = in->strong ? choose(2) == 0 : hash_by_seed(record->write ^ reader) % 2 == 0;
   }
   if (recorded && in->strong && !stale) tags[index] = 0;
+  if (in->strong && stale) machine.stale_at = machine.now;
   copy_word(data, stale ? record->before + cell.key % GRANULE : cell.at, cell.bytes);
   return stale;
 }

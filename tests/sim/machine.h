@@ -21,6 +21,7 @@ typedef struct {
   uint64_t path_instructions; /* of its longest thread, less failed polls */
   uint64_t bytes_sent, bytes_loaded, network_bytes;
   Depth depth;
+  uint64_t first_peers[MAX_GPUS / 64]; /* a bit for the GPU that each thread stored to first */
 } Counts;
 
 typedef struct Launch {
@@ -101,6 +102,7 @@ struct Thread {
 
 typedef struct {
   uint64_t now;      /* virtual nanoseconds */
+  uint64_t stale_at; /* when a strong load last missed a write */
   uint64_t changes;  /* counts everything that could end a wait */
   uint64_t tick;     /* delays are counted in these: one a sweep, or more when all wait */
   uint64_t executed; /* instructions */

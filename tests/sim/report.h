@@ -7,4 +7,7 @@
 /* Keeps the record of a launch that has finished. */
 void report_launch(const Launch *launch);
 
+/* Counts a store that a launch of that step makes to another GPU. */
+void report_arrival(int gpu, uint64_t step, uint64_t bytes);
+
 #endif

@@ -238,9 +238,10 @@ Sweep scheduler_sweep(void) {
   return resident.skipped || release_writes() ? SWEEP_BUSY : sweep;
 }
 
+/* The clock gathers speed only while nothing can end a wait, and a repeat of a stale load can. */
 bool scheduler_pass_time(void) {
-  uint64_t waited = machine.now - resident.changed_at;
-  machine.now = mishap_limit_jump(machine.now + 1000 + waited / 64);
+  uint64_t waited = machine.now - resident.changed_at, fresh = machine.now - machine.stale_at;
+  machine.now = mishap_limit_jump(machine.now + 1000 + (fresh < waited ? fresh : waited) / 64);
   resident.executed_then = machine.executed;
   return waited < LONGEST_WAIT_NS;
 }

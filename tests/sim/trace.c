@@ -6,6 +6,7 @@
 #include "tests/sim/access.h"
 #include "tests/sim/decode.h"
 #include "tests/sim/memory.h"
+#include "tests/sim/report.h"
 
 #define MAX_ATTEMPTS 128
 
@@ -33,6 +34,7 @@ struct Trace {
   Depth operands;                    /* of the instruction at which it waits or is held */
   Attempt *attempts;
   int attempt_count;
+  bool has_sent;               /* to a peer */
   bool retried;                /* since its last meeting */
   const Instruction *met_last; /* with no write since */
   Progress before_meeting;
@@ -192,6 +194,17 @@ void trace_note_write(uint64_t key, uint64_t bytes, uint64_t step, Depth depth) 
   }
 }
 
+static void count_send(Trace *trace, Launch *launch, const Access *access) {
+  launch->counts.bytes_sent += access->bytes;
+  for (int copy = 0; copy < access->target.count; copy++) {
+    int peer = target_gpu(&access->target, copy);
+    if (peer == launch->gpu) continue;
+    report_arrival(peer, launch->step, access->bytes);
+    if (!trace->has_sent) launch->counts.first_peers[peer / 64] |= UINT64_C(1) << peer % 64;
+  }
+  trace->has_sent = true;
+}
+
 static void follow_write(const Thread *thread, const Instruction *in, const Access *access) {
   Trace *trace = thread->trace;
   Launch *launch = thread->block->launch;
@@ -205,7 +218,7 @@ static void follow_write(const Thread *thread, const Instruction *in, const Acce
   deepen(&launch->counts.depth, landed);
   if (access->outside) deepen(&trace->stored_outside, landed + CROSSING);
   if (!access->outside) deepen(&trace->stored_here, landed + ROUND_TRIP);
-  if (access->to_peer) launch->counts.bytes_sent += access->bytes;
+  if (access->to_peer) count_send(trace, launch, access);
   trace->attempt_count = 0;
   trace->met_last = NULL;
 }

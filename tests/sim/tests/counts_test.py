@@ -74,6 +74,18 @@ class Traffic(unittest.TestCase):
     def test_a_multicast_access_counts_once(self):
         self.assertEqual(seen("Multicast", BYTES), {(6 * (16 + 4), 6 * 8)})
 
+    def test_a_gpu_receives_what_the_others_store_to_it(self):
+        self.assertEqual(seen("Unicast", ("bytes_received",)), {(10 * (16 + 1 + 8),)})
+        self.assertEqual(seen("Chase", ("bytes_received",)), {(0,)})
+        words = ("--gpus", "3", ALL_REDUCE)
+        fields = ("bytes_sent", "bytes_received")
+        self.assertEqual(seen("masked_all_reduce", fields, words, 1), {(4096, 2 * 4096)})
+
+    def test_first_peers_are_where_threads_store_first(self):
+        for record in report(*COUNTS):
+            peers = [1 - record["gpu"]] if record["bytes_sent"] else []
+            self.assertEqual(record["first_peers"], peers, record["kernel"])
+
     def test_an_atomic_with_a_result_counts_both_ways(self):
         self.assertEqual(seen("RemoteAtomic", BYTES), {(4, 4)})
 
