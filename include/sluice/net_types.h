@@ -6,7 +6,7 @@
 #ifndef SL_NET_TYPES_H
 #define SL_NET_TYPES_H
 
-#include "host/config.h"
+#include "host/refusal.h"
 #include "net/types.h"
 
 #endif

@@ -9,8 +9,10 @@
 #include "channel/signal.h"
 #include "channel/sweep.h"
 #include "collectives/atomic.h"
+#include "collectives/norm.h"
 #include "collectives/reduce.h"
 #include "collectives/split_phase.h"
+#include "collectives/tiled.h"
 #include "collectives/transfer.h"
 #include "fuse/block.h"
 #include "fuse/fp8.h"
@@ -25,6 +27,7 @@
 #include "pack/pack.h"
 #include "router/route.h"
 #include "router/scan.h"
+#include "router/tiled.h"
 #include "router/types.h"
 #include "window.h"
 

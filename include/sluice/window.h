@@ -18,6 +18,12 @@ SL_DEVICE char *sl_impl_peer_address(sl_window window, int peer, sl_u64 offset) 
   return window.base + offset + (sl_u64)(sl_u32)peer * window.stride;
 }
 
+/* The n-th rank to store to. Each starts at the next one, so that not all store to one at once. */
+SL_DEVICE int sl_impl_nth_peer(sl_window window, int n) {
+  int peer = window.rank + 1 + n;
+  return peer < window.ranks ? peer : peer - window.ranks;
+}
+
 SL_DEVICE sl_mask sl_impl_on_peer(sl_window window, int peer, sl_mask keep) {
   return sl_and(keep, sl_mask_if((sl_u32)peer < (sl_u32)window.ranks));
 }
@@ -124,8 +130,9 @@ SL_DEVICE void sl_multicast_store(sl_window window, sl_u64 index, sl_pack pack, 
     if (keep) sl_ptx_multimem_store(window.multicast + offset, pack);
     return;
   }
-  SL_IMPL_NO_UNROLL for (int peer = 0; peer < window.ranks; peer++) {
-    sl_ptx_store_4x32_if(keep, sl_impl_peer_address(window, peer, offset), pack);
+  SL_IMPL_NO_UNROLL for (int n = 0; n < window.ranks; n++) {
+    sl_ptx_store_4x32_if(keep, sl_impl_peer_address(window, sl_impl_nth_peer(window, n), offset),
+                         pack);
   }
 }
 

@@ -65,3 +65,14 @@ KERNEL collectives(sl_channel channel, sl_filter filter, void *data, sl_u64 coun
     sl_all_reduce(channel, filter, data, data, count, SL_F32, SL_SUM, SL_IN_SWITCH, SL_SENTINEL);
   if (which == 3) sl_all_gather(channel, filter, data, data, count, SL_BYTES, SL_LL);
 }
+
+KERNEL tiles(sl_channel channel, sl_router router, sl_norm norm, void *data, int which) {
+  if (which == 0)
+    sl_reduce_scatter_tiled(channel, sl_keep_all(), data, data, 99, SL_I64, SL_MAX, SL_LL);
+  if (which == 1) sl_all_gather_tiled(channel, sl_keep_all(), data, data, 99, SL_BYTES, SL_LL);
+  if (which == 2)
+    sl_route_tiled(channel, router, data, data, 99, SL_F16, SL_FORM_TWO_SHOT, SL_SENTINEL);
+  if (which == 3)
+    sl_all_reduce_norm(channel, sl_keep_all(), data, norm, SL_BF16, SL_FORM_ONE_SHOT, SL_SENTINEL);
+  if (which == 4) sl_send_receive(channel, sl_keep_all(), data, 0, data, 1, 99, SL_F32, SL_LL);
+}

@@ -53,7 +53,7 @@ class AsC11(CompileTest):
                 command = [CLANG, *C11, *NVPTX, f"-march={arch}", "-O2", "-S"]
                 self.succeeds(*command, "tests/codegen/c11_kernels.c", "-o", ptx)
                 text = ptx.read_text()
-                self.assertEqual(text.count(".entry "), 8)
+                self.assertEqual(text.count(".entry "), 9)
                 self.assertEqual("multimem.ld_reduce" in text, arch == "sm_90")
                 self.succeeds(NVCC, f"-arch={arch}", "-cubin", ptx, "-o", ptx.with_suffix(".cubin"))
 

@@ -5,7 +5,8 @@ namespace {
 // Skips the test if the kernels were not built for the current device.
 Kernel<Collective> Find(const CollectiveJob &job) {
   for (const Instance &instance : Instances()) {
-    if (instance.kind != job.kind || instance.type != job.type) continue;
+    if (instance.kind != job.kind || instance.type != job.type || instance.tiled != job.tiled)
+      continue;
     cudaFuncAttributes attributes;
     if (cudaFuncGetAttributes(&attributes, reinterpret_cast<const void *>(instance.kernel)) !=
         cudaSuccess) {
@@ -28,6 +29,7 @@ CollectiveCall::CollectiveCall(const TestChannel &channel, CollectiveJob job,
   for (int rank : Everyone()) {
     const Memory &before = before_[rank];
     Shape wanted = job_.shapes[rank % job_.shapes.size()];
+    if (job_.tiled) wanted.threads = TileThreads(static_cast<int>(members_.size()));
     Shape shape = channel.cluster().Fit(members_[rank], kernel_, wanted.blocks.x, wanted.threads.x);
     ranks_.push_back({shape,
                       DeviceArray(before.bytes),
@@ -129,8 +131,8 @@ void ExpectRight(const TestChannel &channel, const std::vector<CollectiveJob> &j
   for (size_t i = 0; i < calls.size(); i++) ASSERT_TRUE(calls[i].Right(live)) << "call " << i;
 }
 
-sl_config Staged(sl_u32 lanes, sl_wire wire, int tiles) {
+sl_config Staged(sl_u32 lanes, sl_wire wire, int buffers) {
   sl_config config = Config(lanes, wire);
-  config.switch_bytes = sl_u64{16384} * tiles;
+  config.switch_bytes = sl_u64{16384} * buffers;
   return config;
 }

@@ -13,8 +13,9 @@ class CollectiveCall {
 
   const CollectiveJob &job() const { return job_; }
 
-  // Ranks are the team's. Args is what Launch passes, so a test may spoil it.
+  // Ranks are the team's. Args and Grid are what Launch uses, so a test may spoil them.
   Collective &Args(int rank) { return ranks_[rank].args; }
+  Shape &Grid(int rank) { return ranks_[rank].shape; }
   void Launch(int rank) const;
   void LaunchOn(const std::vector<int> &ranks) const;
   void LaunchAll() const;
@@ -56,7 +57,7 @@ class CollectiveCall {
 void ExpectRight(const TestChannel &channel, const std::vector<CollectiveJob> &jobs,
                  std::vector<int> live = {});
 
-// A configuration with staging memory for so many tiles of 16 KiB.
-sl_config Staged(sl_u32 lanes, sl_wire wire, int tiles = 1);
+// A configuration with staging memory for so many buffers of 16 KiB.
+sl_config Staged(sl_u32 lanes, sl_wire wire, int buffers = 1);
 
 #endif

@@ -104,12 +104,22 @@ Bytes Moved(const CollectiveJob &job, const sl_filter &filter, int source,
 CollectiveJob::CollectiveJob(Kind kind, sl_type type, size_t count, sl_algorithm algorithm)
     : kind(kind), type(type), count(count), algorithm(algorithm), shapes(1, {2, 8}) {}
 
+CollectiveJob::CollectiveJob(const Instance &instance, size_t count, sl_algorithm algorithm)
+    : CollectiveJob(instance.kind, instance.type, count, algorithm) {
+  tiled = instance.tiled;
+}
+
+CollectiveJob Tiled(CollectiveJob job) {
+  job.tiled = true;
+  return job;
+}
+
 bool Reduces(Kind kind) { return kind < Kind::kAllGather; }
 
 std::string Describe(const CollectiveJob &job) {
   return (testing::Message() << "kind " << static_cast<int>(job.kind) << ", type " << job.type
                              << ", op " << job.op << ", algorithm " << job.algorithm << ", count "
-                             << job.count << ", root " << job.root
+                             << job.count << ", root " << job.root << (job.tiled ? ", tiled" : "")
                              << (job.in_place ? ", in place" : ""))
       .GetString();
 }
@@ -137,6 +147,7 @@ std::vector<Memory> MemoryBefore(const CollectiveJob &job, int ranks) {
     mine.to = job.to.empty() ? (rank + 1) % ranks : job.to[rank];
     if (mine.to >= 0 && mine.to < ranks) memory[mine.to].from = rank;
   }
+  for (int rank : job.ignoring) memory[rank].from = -1;
   return memory;
 }
 

@@ -11,6 +11,7 @@ using Bytes = std::vector<unsigned char>;
 
 struct CollectiveJob {
   CollectiveJob(Kind kind, sl_type type, size_t count, sl_algorithm algorithm = SL_ONE_SHOT);
+  CollectiveJob(const Instance &instance, size_t count, sl_algorithm algorithm = SL_ONE_SHOT);
 
   Kind kind;
   sl_type type;
@@ -21,7 +22,9 @@ struct CollectiveJob {
   unsigned salt = 0;                 // varies the data and kAllToAllV's counts
   sl_filter filter = sl_keep_all();  // but for its weights
   std::vector<float> weights;
-  std::vector<int> to;  // in kSendReceive, for each rank; if empty, the next rank
+  std::vector<int> to;        // in kSendReceive, for each rank; if empty, the next rank
+  std::vector<int> ignoring;  // the ranks that ask for nothing, whoever sends to them
+  bool tiled = false;         // its blocks then have the planned threads
   bool in_place = false;
   bool two_kernels = false;   // for the halves
   size_t skew = 0;            // elements by which the buffers miss a pack's alignment
@@ -30,6 +33,8 @@ struct CollectiveJob {
   // Element i of a rank's input. If empty, values whose sum depends on its order, or any bits.
   std::function<double(int rank, size_t i)> value;
 };
+
+CollectiveJob Tiled(CollectiveJob job);
 
 bool Reduces(Kind kind);
 

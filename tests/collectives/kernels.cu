@@ -48,9 +48,29 @@ __global__ void Run(Collective c) {
   Report(c, Call(c, kKind, kType, c.op, c.algorithm, c.wire));
 }
 
+// An algorithm that tiles do not have becomes a form that the call does not take.
+template <Kind kKind, sl_type kType>
+__global__ void __launch_bounds__(1024) RunTiled(Collective c) {
+  if constexpr (kKind == Kind::kAllReduce) {
+    auto form = static_cast<sl_form>(SL_FORM_ONE_SHOT + c.algorithm);
+    Report(c, sl_all_reduce_tiled(c.channel, c.filter, c.in, c.out, c.count, kType, c.op, form,
+                                  c.wire));
+  } else if constexpr (kKind == Kind::kReduceScatter) {
+    Report(c,
+           sl_reduce_scatter_tiled(c.channel, c.filter, c.in, c.out, c.count, kType, c.op, c.wire));
+  } else {
+    Report(c, sl_all_gather_tiled(c.channel, c.filter, c.in, c.out, c.count, kType, c.wire));
+  }
+}
+
 template <Kind kKind, sl_type kType>
 Instance Of() {
-  return {kKind, kType, Run<kKind, kType>};
+  return {kKind, kType, false, Run<kKind, kType>};
+}
+
+template <Kind kKind, sl_type kType>
+Instance Tiled() {
+  return {kKind, kType, true, RunTiled<kKind, kType>};
 }
 
 }  // namespace
@@ -58,15 +78,20 @@ Instance Of() {
 const std::vector<Instance> &Instances() {
   static const std::vector<Instance> instances = {
       Of<Kind::kAllReduce, SL_F32>(),        Of<Kind::kAllReduceInHalves, SL_F16>(),
+      Tiled<Kind::kAllReduce, SL_F32>(),
 #ifndef SL_DEBUG
-      Of<Kind::kAllReduce, SL_BF16>(),       Of<Kind::kAllReduce, SL_I64>(),
-      Of<Kind::kReduce, SL_F16>(),           Of<Kind::kReduceScatter, SL_BF16>(),
-      Of<Kind::kReduceScatter, SL_F64>(),    Of<Kind::kAllGather, SL_F16>(),
-      Of<Kind::kAllGather, SL_BYTES>(),      Of<Kind::kBroadcast, SL_F32>(),
-      Of<Kind::kBroadcast, SL_BYTES>(),      Of<Kind::kAllToAll, SL_BF16>(),
-      Of<Kind::kAllToAllV, SL_F32>(),        Of<Kind::kAllToAllV, SL_BYTES>(),
-      Of<Kind::kAllToAllInHalves, SL_F32>(), Of<Kind::kSendReceive, SL_BF16>(),
-      Of<Kind::kSendReceive, SL_U64>(),
+      Tiled<Kind::kAllReduce, SL_BF16>(),    Tiled<Kind::kAllReduce, SL_I64>(),
+      Tiled<Kind::kReduceScatter, SL_F16>(), Tiled<Kind::kReduceScatter, SL_F64>(),
+      Tiled<Kind::kAllGather, SL_BF16>(),    Tiled<Kind::kAllGather, SL_BYTES>(),
+      Of<Kind::kReduceScatter, SL_I32>(),    Of<Kind::kReduceScatter, SL_U32>(),
+      Of<Kind::kReduceScatter, SL_U64>(),    Of<Kind::kAllReduce, SL_BF16>(),
+      Of<Kind::kAllReduce, SL_I64>(),        Of<Kind::kReduce, SL_F16>(),
+      Of<Kind::kReduceScatter, SL_BF16>(),   Of<Kind::kReduceScatter, SL_F64>(),
+      Of<Kind::kAllGather, SL_F16>(),        Of<Kind::kAllGather, SL_BYTES>(),
+      Of<Kind::kBroadcast, SL_F32>(),        Of<Kind::kBroadcast, SL_BYTES>(),
+      Of<Kind::kAllToAll, SL_BF16>(),        Of<Kind::kAllToAllV, SL_F32>(),
+      Of<Kind::kAllToAllV, SL_BYTES>(),      Of<Kind::kAllToAllInHalves, SL_F32>(),
+      Of<Kind::kSendReceive, SL_BF16>(),     Of<Kind::kSendReceive, SL_U64>(),
 #endif
   };
   return instances;

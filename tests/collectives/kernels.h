@@ -38,10 +38,12 @@ struct Collective {
 };
 
 // Kind and type are literals, and the rest is read at run time. Each takes seconds to compile, so
-// there are few: the all-reduce sample's tests cover every type with every operation.
+// there are few: on rounds a reduction of each type, and on tiles the all-reduce sample's tests
+// cover the rest.
 struct Instance {
   Kind kind;
   sl_type type;
+  bool tiled;
   Kernel<Collective> kernel;
 };
 

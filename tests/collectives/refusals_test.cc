@@ -53,15 +53,13 @@ TEST(Supports, NamesTheCombinationAndTheRemedy) {
 TEST(AKernel, RefusesATypeThatTheWireCannotCarry) {
   for (const Instance &instance : Instances()) {
     if (instance.type <= SL_BF16) continue;
-    ExpectRefused(Config(8), {instance.kind, instance.type, 3}, SL_UNSUPPORTED,
-                  "use an SL_LL channel");
+    ExpectRefused(WithTiles(Config(8), 1), {instance, 3}, SL_UNSUPPORTED, "use an SL_LL channel");
   }
 }
 
 TEST(AKernel, RefusesAWholeBufferOverHalfPacks) {
   for (const Instance &instance : Instances()) {
-    ExpectRefused(Config(8, SL_LL8), {instance.kind, instance.type, 3}, SL_UNSUPPORTED,
-                  "only rounds of your own");
+    ExpectRefused(Config(8, SL_LL8), {instance, 3}, SL_UNSUPPORTED, "only rounds of your own");
   }
 }
 
@@ -134,21 +132,24 @@ TEST(AKernel, RefusesToReceiveFromADroppedRank) {
 TEST(ALateRank, EndsEveryCollectiveInAFaultThatNamesIt) {
   for (const Instance &instance : Instances()) {
     for (sl_algorithm algorithm : {SL_ONE_SHOT, SL_TWO_SHOT, SL_IN_SWITCH}) {
+      if (instance.tiled && algorithm == SL_IN_SWITCH) continue;
       if (algorithm != SL_ONE_SHOT &&
           (instance.kind != Kind::kAllReduce || instance.type != SL_F32))
         continue;
-      sl_config config = Staged(3, SL_LL);
+      sl_config config = WithTiles(Staged(3, SL_LL), 1);
       config.timeout_ms = kHastyMs;
       TestChannel channel(Cluster(Link::kLoopback, 3), config);
-      CollectiveCall call(channel,
-                          {instance.kind, instance.type,
-                           3 * static_cast<size_t>(sl_elements(instance.type)), algorithm});
+      // In two-shot every rank is then a root, and so waits for the late one itself.
+      size_t bytes = instance.tiled ? TileBytes(3, SL_FORM_TWO_SHOT) : size_t{3} * SL_PACK_BYTES;
+      CollectiveCall call(channel, {instance, bytes / sl_type_bytes(instance.type), algorithm});
       call.LaunchOn({0, 2});
       channel.cluster().Wait();
       for (int rank : {0, 2}) {
         EXPECT_EQ(call.Status(rank), SL_TIMEOUT) << Describe(call.job());
         EXPECT_TRUE(Contains(channel.Fault(rank).missing, 1)) << Describe(call.job());
-        EXPECT_TRUE(call.Untouched(rank)) << Describe(call.job());
+        // What needs nothing of the late rank may have been delivered.
+        EXPECT_TRUE(Reduces(instance.kind) ? call.Untouched(rank) : call.RightOrUntouched(rank))
+            << Describe(call.job());
       }
     }
   }

@@ -28,12 +28,13 @@ unsigned Grid(int threads, sl_u64 packs, int sharers) {
 }
 
 TEST(Config, TakesTwoStagesOfASlotPerSourceForLanesInWholeWarps) {
-  EXPECT_EQ(Bytes(Config(1), 1), 32U * 2 * 16);
-  EXPECT_EQ(Bytes(Config(32), 3), 32U * 3 * 2 * 16);
-  EXPECT_EQ(Bytes(Config(33), 3), 64U * 3 * 2 * 16);
-  EXPECT_EQ(Bytes(Config(33, SL_LL), 3), 64U * 3 * 2 * 32);
-  EXPECT_EQ(Bytes(Config(33, SL_LL8), 3), 64U * 3 * 2 * 16);
-  EXPECT_EQ(Bytes(Config(1 << 23, SL_LL), 128), size_t{64} << 30);
+  constexpr size_t kHeaders = 512;  // a word for each source in two stages, in whole rows
+  EXPECT_EQ(Bytes(Config(1), 1) - kHeaders, 32U * 2 * 16);
+  EXPECT_EQ(Bytes(Config(32), 3) - kHeaders, 32U * 3 * 2 * 16);
+  EXPECT_EQ(Bytes(Config(33), 3) - kHeaders, 64U * 3 * 2 * 16);
+  EXPECT_EQ(Bytes(Config(33, SL_LL), 3) - kHeaders, 64U * 3 * 2 * 32);
+  EXPECT_EQ(Bytes(Config(33, SL_LL8), 3) - kHeaders, 64U * 3 * 2 * 16);
+  EXPECT_EQ(Bytes(Config(1 << 23, SL_LL), 128) - (2 * kHeaders), size_t{64} << 30);
 }
 
 TEST(Config, ThatIsInvalidIsRefusedWithTheCause) {

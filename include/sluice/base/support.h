@@ -13,7 +13,7 @@
 #define SL_IMPL_IN_ROUND (1U << 20) /* one pack, not a buffer */
 #define SL_IMPL_OUT_OF_RANGE (1U << 21)
 
-/* host/config.h has the words for each, in this order. */
+/* host/refusal.h has the words for each, in this order. */
 typedef enum sl_impl_objection {
   SL_IMPL_ACCEPTED,
   SL_IMPL_NO_SUCH_VALUE,
@@ -33,7 +33,15 @@ typedef enum sl_impl_objection {
   SL_IMPL_NET_FLOATS_ONLY,
   SL_IMPL_NET_BLOCK_SIZE,
   SL_IMPL_NET_TOO_MANY_RANKS,
-  SL_IMPL_NET_GUARDED_AVG
+  SL_IMPL_NET_GUARDED_AVG,
+  SL_IMPL_NEEDS_TILES,
+  SL_IMPL_TILE_BLOCK,
+  SL_IMPL_WRONG_FORM,
+  SL_IMPL_NORM_FLOATS_ONLY,
+  SL_IMPL_NORM_SETTINGS,
+  SL_IMPL_NORM_ROW_TOO_LONG,
+  SL_IMPL_NORM_NEEDS_TWO_SHOT,
+  SL_IMPL_NORM_NEEDS_WHOLE_ROW
 } sl_impl_objection;
 
 SL_IMPL_ANYWHERE sl_u32 sl_impl_request(sl_type type, sl_op op, sl_algorithm algorithm,
@@ -83,6 +91,7 @@ SL_IMPL_ANYWHERE sl_impl_objection sl_impl_object(sl_u32 request, sl_bool staged
 SL_IMPL_ANYWHERE sl_status sl_impl_status_of(sl_impl_objection objection) {
   if (objection == SL_IMPL_ACCEPTED) return SL_OK;
   sl_bool invalid = objection == SL_IMPL_NO_SUCH_VALUE || objection == SL_IMPL_OVER_CAPACITY;
+  invalid |= objection == SL_IMPL_WRONG_FORM || objection == SL_IMPL_NORM_SETTINGS;
   return invalid ? SL_INVALID : SL_UNSUPPORTED;
 }
 

@@ -39,6 +39,16 @@ typedef enum sl_algorithm {
   SL_IN_SWITCH /* the switch adds; needs config.switch_bytes; not reproducible */
 } sl_algorithm;
 
+/* How a kernel exchanges a message. channel/tile.h describes the four forms of a tile. */
+typedef enum sl_form {
+  SL_FORM_AUTO,     /* in a plan's request: one-shot or two-shot, by size */
+  SL_FORM_ONE_SHOT, /* every rank sums every value */
+  SL_FORM_TWO_SHOT, /* each rank sums a shard, and sends the result to all */
+  SL_FORM_SCATTER,  /* two-shot's first hop, for reduce-scatter */
+  SL_FORM_GATHER,   /* its second hop, for all-gather */
+  SL_FORM_ROUNDS    /* no tiles: rounds on lanes, or a collective that takes any grid */
+} sl_form;
+
 /* How a receiver sees that a pack has arrived. channel/wire.h and collectives/atomic.h have the
  * formats. */
 typedef enum sl_wire {

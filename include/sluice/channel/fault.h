@@ -45,28 +45,32 @@ SL_DEVICE sl_status sl_impl_refuse(const sl_channel *channel, sl_impl_objection 
 
 /* Refuses a request that the channel cannot serve. */
 SL_DEVICE sl_status sl_impl_admit(const sl_channel *channel, sl_u32 request) {
-  return sl_impl_refuse(channel, sl_impl_object(request, channel->impl.switch_tiles != 0), request);
+  return sl_impl_refuse(channel, sl_impl_object(request, channel->impl.staging_buffers != 0),
+                        request);
 }
 
 typedef enum sl_impl_use { SL_IMPL_OPENS, SL_IMPL_RESUMES, SL_IMPL_CLOSES } sl_impl_use;
 
-/* With SL_DEBUG, marks a lane as open or closed by this launch, and returns what was wrong with
- * opening it. A claim is a time, 16 bits of the launch's number, a bit for "used" and one for
- * "open". Only the time tells a second sl_begin after sl_end from a graph's next replay, so that
- * misuse is seen where one thread commits it in optimised code. */
-SL_DEVICE sl_status sl_impl_mark_lane(const sl_channel *channel, sl_u32 lane, sl_impl_use use) {
+/* With SL_DEBUG, marks a lane or a tile slot as open or closed by this launch, and returns what was
+ * wrong with opening it. A claim is a time, 16 bits of the launch's number, a bit for "used" and
+ * one for "open". Only the time tells a second sl_begin after sl_end from a graph's next replay, so
+ * that misuse is seen where one thread commits it in optimised code. */
+SL_DEVICE sl_status sl_impl_mark_use(sl_u64 *claim, sl_impl_use use) {
 #ifdef SL_DEBUG
-  if (lane >= channel->lanes) return SL_OK;
   sl_u64 closed = sl_ptx_launch_time() << 18 | (sl_ptx_launch_id() & 0xFFFF) << 2 | 2;
-  sl_u64 before = sl_ptx_exchange(channel->impl.claims + lane, closed | (use != SL_IMPL_CLOSES));
+  sl_u64 before = sl_ptx_exchange(claim, closed | (use != SL_IMPL_CLOSES));
   if (use == SL_IMPL_RESUMES) return (before & 1) != 0 ? SL_OK : SL_BAD_ORDER;
   sl_bool open_in_this_launch = (before ^ (closed | 1)) % (1 << 18) == 0;
   if (open_in_this_launch || before == closed) return SL_LANE_REUSED;
   return (before & 1) != 0 ? SL_LANE_BUSY : SL_OK;
 #else
-  (void)channel, (void)lane, (void)use;
+  (void)claim, (void)use;
   return SL_OK;
 #endif
+}
+
+SL_DEVICE sl_status sl_impl_mark_lane(const sl_channel *channel, sl_u32 lane, sl_impl_use use) {
+  return lane < channel->lanes ? sl_impl_mark_use(channel->impl.claims + lane, use) : SL_OK;
 }
 
 #endif

@@ -1,6 +1,6 @@
 /* Internal: where a channel's slots lie in each rank's copy of its symmetric buffer.
  *
- *   tile 0 (lanes 0 to 31)                                                       tile 1 ...
+ *   group 0 (lanes 0 to 31)                                                      group 1 ...
  *   | source 0                     | source 1                     | ...          |
  *   | stage 0       | stage 1      |
  *   | row | (row)   | row | (row)  |     a row is 16 bytes for each of 32 lanes; LL has two
@@ -9,17 +9,17 @@
  * a batch share one address register. Nothing here depends on a message's size or a grid.
  *
  * An SL_COUNTED channel has one source's slots, for results, and then as much again for sums. The
- * staging tiles of SL_IN_SWITCH follow the slots. */
+ * staging buffers of SL_IN_SWITCH follow the slots. */
 #ifndef SL_CHANNEL_LAYOUT_H
 #define SL_CHANNEL_LAYOUT_H
 
 #include "types.h"
 
-#define SL_IMPL_LAYOUT_VERSION 1 /* ranks compare it at creation */
-#define SL_IMPL_TILE_LANES 32
-#define SL_IMPL_ROW_BYTES (SL_IMPL_TILE_LANES * SL_PACK_BYTES)
+#define SL_IMPL_LAYOUT_VERSION 2 /* ranks compare it at creation */
+#define SL_IMPL_GROUP_LANES 32
+#define SL_IMPL_ROW_BYTES (SL_IMPL_GROUP_LANES * SL_PACK_BYTES)
 #define SL_IMPL_LINE_LANES 8      /* that share a counted line */
-#define SL_IMPL_STAGED_PACKS 1024 /* in a staging tile */
+#define SL_IMPL_STAGED_PACKS 1024 /* in a staging buffer */
 
 /* The distance between copies is a multiple of this, so that one multiply-add finds a peer's. */
 #define SL_IMPL_PITCH_BYTES 16384U
@@ -42,14 +42,15 @@ SL_IMPL_ANYWHERE sl_u32 sl_impl_stage_bytes(sl_wire wire) {
 
 SL_IMPL_ANYWHERE sl_u32 sl_impl_source_bytes(sl_wire wire) { return 2 * sl_impl_stage_bytes(wire); }
 
-SL_IMPL_ANYWHERE sl_u64 sl_impl_tile_offset(sl_u32 tile, int ranks, sl_wire wire) {
+SL_IMPL_ANYWHERE sl_u64 sl_impl_group_offset(sl_u32 group, int ranks, sl_wire wire) {
   sl_u32 sources = wire == SL_COUNTED ? 1 : (sl_u32)ranks;
-  return (sl_u64)tile * (sl_u64)(sources * sl_impl_source_bytes(wire));
+  return (sl_u64)group * (sl_u64)(sources * sl_impl_source_bytes(wire));
 }
 
-/* The slots that are polled, which come first. lanes is at least 1. */
+/* The slots that are polled, which come first. */
 SL_IMPL_ANYWHERE sl_u64 sl_impl_polled_bytes(sl_u32 lanes, int ranks, sl_wire wire) {
-  return sl_impl_tile_offset((lanes - 1) / SL_IMPL_TILE_LANES + 1, ranks, wire);
+  sl_u32 groups = lanes / SL_IMPL_GROUP_LANES + (lanes % SL_IMPL_GROUP_LANES != 0);
+  return sl_impl_group_offset(groups, ranks, wire);
 }
 
 /* Those and a counted channel's sums. */
@@ -59,13 +60,29 @@ SL_IMPL_ANYWHERE sl_u64 sl_impl_slots_bytes(sl_u32 lanes, int ranks, sl_wire wir
 
 /* Where source 0's slot lies for a lane in stage 0, in packs. */
 SL_IMPL_ANYWHERE sl_u32 sl_impl_first_slot(sl_u32 lane, int ranks, sl_wire wire) {
-  return (sl_u32)(sl_impl_tile_offset(lane / SL_IMPL_TILE_LANES, ranks, wire) / SL_PACK_BYTES) +
-         lane % SL_IMPL_TILE_LANES;
+  return (sl_u32)(sl_impl_group_offset(lane / SL_IMPL_GROUP_LANES, ranks, wire) / SL_PACK_BYTES) +
+         lane % SL_IMPL_GROUP_LANES;
 }
 
 SL_IMPL_ANYWHERE sl_u32 sl_impl_other_stage(sl_u32 slot, sl_wire wire) {
   return slot ^ sl_impl_stage_bytes(wire) / SL_PACK_BYTES;
 }
+
+/* A message on an SL_COUNTED channel: after every 31 lines comes one that holds their displaced
+ * words. */
+#define SL_IMPL_DATA_LINES 31
+
+SL_IMPL_ANYWHERE sl_u64 sl_impl_lines(sl_u64 packs) {
+  return (packs + SL_IMPL_LINE_LANES - 1) / SL_IMPL_LINE_LANES;
+}
+
+SL_IMPL_ANYWHERE sl_u64 sl_impl_counted_packs(sl_u64 packs) {
+  sl_u64 lines = sl_impl_lines(packs);
+  return (lines + (lines + SL_IMPL_DATA_LINES - 1) / SL_IMPL_DATA_LINES) * SL_IMPL_LINE_LANES;
+}
+
+/* A call's header takes this much for each source, in each of two stages. */
+#define SL_IMPL_HEADER_BYTES 4
 
 /* In the state that peers never touch, a batch of spare slots and the lanes' turns follow the
  * control block. */
@@ -79,6 +96,10 @@ SL_IMPL_ANYWHERE sl_impl_turn *sl_impl_turns(const sl_channel *channel) {
 /* All that a kernel must have right about the layout. */
 SL_IMPL_ANYWHERE sl_u32 sl_impl_shape(int ranks, sl_wire wire) {
   return (sl_u32)ranks * 4 + (sl_u32)wire;
+}
+
+SL_IMPL_ANYWHERE sl_bool sl_impl_has_shape(const sl_channel *channel, sl_wire wire) {
+  return channel->impl.shape == sl_impl_shape(channel->ranks, wire);
 }
 
 /* The distance between two sources' slots. A counted channel's sources share theirs. */

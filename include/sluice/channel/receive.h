@@ -6,13 +6,6 @@
 #include "poll.h"
 #include "send.h"
 
-/* Sources first to first + SL_BATCH - 1. A source is absent if it is past the last rank, is dropped
- * or did not arrive; its pack may then hold anything. */
-typedef struct sl_batch {
-  sl_pack pack[SL_BATCH];
-  sl_mask present[SL_BATCH];
-} sl_batch;
-
 /* Polls a batch, once or until it is settled. Returns whether it is, and then fills got. */
 SL_DEVICE sl_bool sl_impl_collect(sl_round *round, int first, sl_bool waits, sl_batch *got) {
   sl_impl_finish_sending(round);
@@ -100,9 +93,9 @@ SL_DEVICE sl_acc sl_receive_reduce(sl_round *round, sl_filter filter, sl_type ty
                                     request | SL_IMPL_IN_ROUND | sl_impl_filter_flags(filter));
   sl_impl_require(round, refusal == SL_OK, refusal);
 
-  sl_acc result = sl_identity(type, op), total = sl_acc_zero();
+  sl_impl_reduction reduction = sl_impl_no_terms(type, op);
   round->impl.drained = 1;
-  if (!round->collects) return result;
+  if (!round->collects) return reduction.result;
 
   const float *weights = sl_impl_takes_weights(type) ? filter.weights : 0;
   SL_IMPL_NO_UNROLL for (int first = 0; first < round->ranks; first += SL_BATCH) {
@@ -110,14 +103,9 @@ SL_DEVICE sl_acc sl_receive_reduce(sl_round *round, sl_filter filter, sl_type ty
     sl_impl_weights weight = sl_impl_read_weights(weights, first, chosen);
     sl_batch got = sl_receive(round, first);
     chosen = sl_impl_ranks_batch(filter.sources, first) & round->impl.present;
-    SL_UNROLL for (int k = 0; k < SL_BATCH; k++) {
-      sl_mask keep =
-          sl_and(sl_mask_if(sl_ptx_bit(chosen, k)), sl_impl_guard(filter, got.pack[k], type));
-      result = sl_mask_reduce(result, got.pack[k], type, op, keep, weight.of[k]);
-      if (op == SL_AVG) total = sl_mask_tally(total, type, keep, weight.of[k]);
-    }
+    sl_impl_reduce_batch(&reduction, &got, chosen, weight, filter, type, op);
   }
-  return op == SL_AVG ? sl_mean(result, total, type) : result;
+  return sl_impl_reduced(reduction, type, op);
 }
 
 /* sl_receive_reduce's common case: the sum of weights[r] * (rank r's pack) over the ranks in

@@ -2,8 +2,8 @@
 #ifndef SL_CHANNEL_ROUND_H
 #define SL_CHANNEL_ROUND_H
 
-#include "../base/ranks.h"
 #include "fault.h"
+#include "peers.h"
 #include "wire.h"
 
 /* One thread's open round. Keep it in a local variable, so that it stays in registers. */
@@ -77,10 +77,6 @@ SL_DEVICE char *sl_impl_outbox(const sl_round *round, int peer) {
                        (sl_u32)peer * SL_IMPL_PITCH_BYTES);
 }
 
-SL_DEVICE sl_bool sl_impl_has_shape(const sl_channel *channel, sl_wire wire) {
-  return channel->impl.shape == sl_impl_shape(channel->ranks, wire);
-}
-
 /* sl_begin without the debug checks, for callers that order a lane's rounds themselves. */
 SL_DEVICE sl_round sl_impl_start(sl_channel channel, sl_u32 lane, sl_wire wire) {
   const sl_impl_control *control = channel.impl.control;
@@ -113,22 +109,6 @@ SL_DEVICE sl_round sl_impl_start(sl_channel channel, sl_u32 lane, sl_wire wire) 
 SL_DEVICE void sl_impl_claim_lane(sl_round *round, sl_impl_use use) {
   sl_status misuse = sl_impl_mark_lane(&round->impl.channel, round->impl.lane, use);
   sl_impl_require(round, misuse == SL_OK, misuse);
-}
-
-/* The channel with its number of ranks as a literal, which unrolls the loops over ranks and frees
- * the polls of their predicates. If the channel has another number, its rounds fault with
- * SL_BAD_WIRE.
- * Constant: ranks. */
-SL_DEVICE sl_channel sl_with_ranks(sl_channel channel, int ranks) {
-  channel.ranks = channel.impl.slots.ranks = ranks;
-  return channel;
-}
-
-/* The channel for a kernel that always sends by unicast, and so holds no code for multicast. */
-SL_DEVICE sl_channel sl_without_multicast(sl_channel channel) {
-  channel.impl.slots.multicast = 0;
-  channel.impl.unicasts = 1;
-  return channel;
 }
 
 /* Opens the lane's next round. wire must be the channel's.
@@ -171,10 +151,6 @@ SL_DEVICE sl_u32 sl_impl_live_batch(const sl_round *round, int first) {
   return sl_impl_ranks_batch(round->impl.members, first) & (0 - (sl_u32)round->impl.able);
 }
 
-SL_DEVICE int sl_impl_members(sl_ranks set) {
-  return (int)(sl_ptx_popcount(set.word[0]) + sl_ptx_popcount(set.word[1]));
-}
-
 /* The live rank whose shard holds item number index, when count items are cut into equal,
  * contiguous shards: a root for sl_send_to_root that spreads the work. index is below count. */
 SL_DEVICE int sl_root_of(const sl_round *round, sl_u32 index, sl_u32 count) {
@@ -183,12 +159,8 @@ SL_DEVICE int sl_root_of(const sl_round *round, sl_u32 index, sl_u32 count) {
   count = ((count - 1) >> coarse) + 1;
   if (round->impl.whole) return (int)(index * (sl_u32)round->ranks / count);
 
-  int left = (int)(index * (sl_u32)sl_impl_members(sl_live(round)) / count), root = 0;
-  SL_IMPL_NO_UNROLL for (; root < round->ranks; root++) {
-    left -= (int)sl_ranks_has(sl_live(round), root);
-    if (left < 0) break;
-  }
-  return root;
+  sl_u32 members = (sl_u32)sl_impl_members(sl_live(round));
+  return sl_impl_nth_rank(sl_live(round), round->ranks, (int)(index * members / count));
 }
 
 #endif

@@ -8,16 +8,16 @@
 SL_DEVICE void sl_impl_send_rest(sl_round *round, sl_pack pack) {
   sl_impl_slot slot = sl_impl_encode(pack, round->impl.epoch, round->impl.wire);
 
-  sl_u32 pitch = round->impl.channel.impl.pitch;
-  char *at = sl_impl_slot_at(round, round->impl.channel.impl.outbox);
-  SL_IMPL_NO_UNROLL for (int first = 0; first < round->ranks; first += SL_BATCH) {
+  const sl_channel *channel = &round->impl.channel;
+  char *at = sl_impl_slot_at(round, channel->impl.outbox);
+  SL_IMPL_NO_UNROLL for (int first = sl_impl_first_in_turn(channel); first >= 0;
+                         first = sl_impl_next_in_turn(channel, first)) {
     sl_u32 owed = sl_impl_live_batch(round, first) & ~sl_impl_ranks_batch(round->impl.sent, first);
+    owed = sl_impl_bits_in_turn(channel, owed);
     SL_UNROLL for (int k = 0; k < SL_BATCH; k++) {
-      sl_impl_put_if(owed & 1U << k,
-                     k == 0 ? at : sl_ptx_offset(at, pitch, k * SL_IMPL_PITCH_BYTES), slot,
+      sl_impl_put_if(owed & 1U << k, sl_impl_copy_in_turn(channel, at, first, k), slot,
                      round->impl.wire);
     }
-    at = sl_ptx_offset(at, pitch, SL_BATCH * SL_IMPL_PITCH_BYTES);
   }
 }
 
@@ -72,7 +72,8 @@ SL_DEVICE void sl_send(sl_round *round, int peer, sl_pack pack) {
 }
 
 /* Sends pack[k] to rank first + k, for those that the channel has: sl_send for SL_BATCH peers at
- * less cost. Batches go in order, as sl_receive's do, and before any sl_send. Branch-free. */
+ * less cost. Its stores go in rank order. Batches go in order, as sl_receive's do, and before any
+ * sl_send. Branch-free. */
 SL_DEVICE void sl_send_batch(sl_round *round, int first, const sl_pack pack[SL_BATCH]) {
   sl_ranks before = sl_ranks_first(first);
   sl_bool in_turn = first % SL_BATCH == 0 && first >= 0;

@@ -44,6 +44,7 @@ SL_DEVICE sl_sweep sl_sweep_over(sl_channel channel, sl_u64 packs, sl_wire wire)
   sweep.impl.wire = wire;
   sweep.impl.threads = here.blocks * here.threads;
   sl_impl_take_lane(&sweep, sl_ptx_thread_in_grid());
+  if (channel.lanes == 0) sweep.status = sl_impl_fault(&channel, SL_BAD_LANE);
   return sweep;
 }
 

@@ -75,22 +75,10 @@ SL_DEVICE sl_pack sl_line_sum(sl_round *round, int root, sl_pack pack, sl_type t
   return sl_impl_pass_on(round, pack);
 }
 
-/* A message on its way: after every 31 lines comes one that holds their displaced words. */
-#define SL_IMPL_DATA_LINES 31
-
 typedef struct sl_impl_cargo {
   sl_bool extra;
   sl_u64 index; /* the message's pack; in an extra line, the first of four packs a line apart */
 } sl_impl_cargo;
-
-SL_DEVICE sl_u64 sl_impl_lines(sl_u64 packs) {
-  return (packs + SL_IMPL_LINE_LANES - 1) / SL_IMPL_LINE_LANES;
-}
-
-SL_DEVICE sl_u64 sl_impl_counted_packs(sl_u64 packs) {
-  sl_u64 lines = sl_impl_lines(packs);
-  return (lines + (lines + SL_IMPL_DATA_LINES - 1) / SL_IMPL_DATA_LINES) * SL_IMPL_LINE_LANES;
-}
 
 /* What the sweep's current pack carries. */
 SL_DEVICE sl_impl_cargo sl_impl_cargo_of(const sl_sweep *sweep) {

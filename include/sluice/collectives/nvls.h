@@ -1,11 +1,12 @@
 /* Internal: the in-switch sum, SL_IN_SWITCH, for large messages.
  *
- * A block takes a tile of the channel's staging memory, and that tile's lane, through these steps:
+ * A block takes one of the channel's staging buffers, and that buffer's lane, through these steps:
  *
  *   copy the input in; meet; sum this rank's share and store that to all; meet; copy the sum out
  *
- * The second meeting proves that no peer still reads the tile, so it needs only one stage. Without
- * multicast, or while a rank is dropped, the sum is pulled from the peers and stored to each. */
+ * The second meeting proves that no peer still reads the buffer, so it needs only one stage.
+ * Without multicast, or while a rank is dropped, the sum is pulled from the peers and stored to
+ * each. */
 #ifndef SL_COLLECTIVES_NVLS_H
 #define SL_COLLECTIVES_NVLS_H
 
@@ -16,64 +17,65 @@
 
 #define SL_IMPL_COPIES 4 /* loads that a thread has in flight */
 
-/* One tile's worth of a message. */
-typedef struct sl_impl_tile {
+/* One staging buffer's worth of a message. */
+typedef struct sl_impl_staged {
   sl_window staging;
   sl_u64 first; /* the message's pack */
   sl_u32 packs;
-} sl_impl_tile;
+} sl_impl_staged;
 
-SL_DEVICE void sl_impl_stage(sl_impl_tile tile, sl_filter filter, const void *in, sl_u64 count,
+SL_DEVICE void sl_impl_stage(sl_impl_staged part, sl_filter filter, const void *in, sl_u64 count,
                              sl_type type) {
   sl_ptx_place here = sl_ptx_here();
-  int rank = tile.staging.rank;
+  int rank = part.staging.rank;
   float weight = sl_impl_own_weight(filter, rank);
-  SL_IMPL_NO_UNROLL for (sl_u32 i = here.thread; i < tile.packs;
+  SL_IMPL_NO_UNROLL for (sl_u32 i = here.thread; i < part.packs;
                          i += SL_IMPL_COPIES * here.threads) {
     sl_pack pack[SL_IMPL_COPIES];
     SL_UNROLL for (sl_u32 k = 0; k < SL_IMPL_COPIES; k++) {
       sl_u32 at = i + k * here.threads;
-      pack[k] = sl_load(in, tile.first + at, at < tile.packs ? count : 0, type);
+      pack[k] = sl_load(in, part.first + at, at < part.packs ? count : 0, type);
     }
     SL_UNROLL for (sl_u32 k = 0; k < SL_IMPL_COPIES; k++) {
       sl_u32 at = i + k * here.threads;
-      sl_peer_store(tile.staging, rank, at, sl_impl_filtered(pack[k], filter, rank, weight, type),
-                    SL_U64, sl_mask_if(at < tile.packs));
+      sl_peer_store(part.staging, rank, at, sl_impl_filtered(pack[k], filter, rank, weight, type),
+                    SL_U64, sl_mask_if(at < part.packs));
     }
   }
 }
 
-SL_DEVICE void sl_impl_unstage(sl_impl_tile tile, void *out, sl_u64 count, sl_type type) {
+SL_DEVICE void sl_impl_unstage(sl_impl_staged part, void *out, sl_u64 count, sl_type type) {
   sl_ptx_place here = sl_ptx_here();
-  SL_IMPL_NO_UNROLL for (sl_u32 i = here.thread; i < tile.packs;
+  SL_IMPL_NO_UNROLL for (sl_u32 i = here.thread; i < part.packs;
                          i += SL_IMPL_COPIES * here.threads) {
     sl_pack pack[SL_IMPL_COPIES];
     SL_UNROLL for (sl_u32 k = 0; k < SL_IMPL_COPIES; k++) {
       sl_u32 at = i + k * here.threads;
       pack[k] =
-          sl_peer_load(tile.staging, tile.staging.rank, at, SL_U64, sl_mask_if(at < tile.packs));
+          sl_peer_load(part.staging, part.staging.rank, at, SL_U64, sl_mask_if(at < part.packs));
     }
     SL_UNROLL for (sl_u32 k = 0; k < SL_IMPL_COPIES; k++) {
       sl_u32 at = i + k * here.threads;
-      if (at < tile.packs) sl_store(out, tile.first + at, count, type, pack[k]);
+      if (at < part.packs) sl_store(out, part.first + at, count, type, pack[k]);
     }
   }
 }
 
-SL_DEVICE void sl_impl_sum_shard(sl_impl_tile tile, sl_ranks live, sl_type type) {
+SL_DEVICE void sl_impl_sum_shard(sl_impl_staged part, sl_ranks live, sl_type type) {
   sl_ptx_place here = sl_ptx_here();
-  sl_window staging = tile.staging;
+  sl_window staging = part.staging;
   sl_u32 members = (sl_u32)sl_impl_members(live);
   sl_u32 before = (sl_u32)sl_impl_members(sl_ranks_and(live, sl_ranks_first(staging.rank)));
-  sl_u32 end = tile.packs * (before + 1) / members;
-  SL_IMPL_NO_UNROLL for (sl_u32 i = tile.packs * before / members + here.thread; i < end;
+  sl_u32 end = part.packs * (before + 1) / members;
+  SL_IMPL_NO_UNROLL for (sl_u32 i = part.packs * before / members + here.thread; i < end;
                          i += here.threads) {
     if (sl_impl_multicasts(staging) && members == (sl_u32)staging.ranks) {
       sl_multicast_store(staging, i, sl_multicast_sum(staging, i, type, sl_mask_if(1)), 1);
       continue;
     }
     sl_pack sum = sl_narrow(sl_peer_sum(staging, live, i, type, sl_mask_if(1), 0), type);
-    SL_IMPL_NO_UNROLL for (int peer = 0; peer < staging.ranks; peer++) {
+    SL_IMPL_NO_UNROLL for (int n = 0; n < staging.ranks; n++) {
+      int peer = sl_impl_nth_peer(staging, n);
       sl_peer_store(staging, peer, i, sum, SL_U64, sl_mask_if(sl_ranks_has(live, peer)));
     }
   }
@@ -102,31 +104,31 @@ SL_DEVICE sl_status sl_impl_switch_sum(sl_channel channel, sl_filter filter, con
                                        void *out, sl_u64 count, sl_u64 out_count, sl_type type,
                                        sl_wire wire) {
   if (!sl_impl_has_shape(&channel, wire))
-    return sl_impl_fault(&channel, SL_BAD_WIRE); /* the tiles lie elsewhere */
+    return sl_impl_fault(&channel, SL_BAD_WIRE); /* the buffers lie elsewhere */
 
   sl_ptx_place here = sl_ptx_here();
   sl_ranks live = channel.impl.control->live;
   sl_u64 packs = sl_packs(count, type),
-         pass = (sl_u64)channel.impl.switch_tiles * SL_IMPL_STAGED_PACKS;
+         pass = (sl_u64)channel.impl.staging_buffers * SL_IMPL_STAGED_PACKS;
 
-  for (sl_u64 lane = here.block; lane < channel.impl.switch_tiles; lane += here.blocks) {
+  for (sl_u64 lane = here.block; lane < channel.impl.staging_buffers; lane += here.blocks) {
     sl_u64 start = lane * SL_IMPL_STAGED_PACKS;
     sl_u64 offset = sl_impl_slots_bytes(channel.lanes, channel.ranks, wire) + start * SL_PACK_BYTES;
-    sl_impl_tile tile = {channel.impl.slots, start, 0};
-    tile.staging.base += offset;
-    if (tile.staging.multicast != 0) tile.staging.multicast += offset;
+    sl_impl_staged part = {channel.impl.slots, start, 0};
+    part.staging.base += offset;
+    if (part.staging.multicast != 0) part.staging.multicast += offset;
 
-    for (; tile.first < packs; tile.first += pass) {
-      sl_u64 left = packs - tile.first;
-      tile.packs = left < SL_IMPL_STAGED_PACKS ? (sl_u32)left : SL_IMPL_STAGED_PACKS;
-      sl_impl_stage(tile, filter, in, count, type);
+    for (; part.first < packs; part.first += pass) {
+      sl_u64 left = packs - part.first;
+      part.packs = left < SL_IMPL_STAGED_PACKS ? (sl_u32)left : SL_IMPL_STAGED_PACKS;
+      sl_impl_stage(part, filter, in, count, type);
       SL_IMPL_NO_UNROLL for (int summed = 0; summed < 2; summed++) {
-        if (summed) sl_impl_sum_shard(tile, live, type);
-        sl_status status = sl_impl_meet(channel, (sl_u32)lane, !summed && tile.first == start,
+        if (summed) sl_impl_sum_shard(part, live, type);
+        sl_status status = sl_impl_meet(channel, (sl_u32)lane, !summed && part.first == start,
                                         summed && left <= pass, wire);
         if (status != SL_OK) return status;
       }
-      sl_impl_unstage(tile, out, out_count, type);
+      sl_impl_unstage(part, out, out_count, type);
     }
   }
   return SL_OK;

@@ -70,11 +70,12 @@ SL_DEVICE sl_status sl_all_to_all_send(sl_channel channel, sl_filter filter, con
   if (refusal != SL_OK) return refusal;
 
   float weight = sl_impl_own_weight(filter, channel.rank);
-  sl_impl_cut cut = sl_impl_equal_cut(count, channel.ranks, type);
+  sl_impl_cut cut = sl_impl_equal_cut(count, type);
   while (sweep.index < sweep.packs) {
-    sl_impl_packs packs = sl_impl_load_chunks(in, cut, 0, sweep.index);
+    sl_impl_packs packs =
+        sl_impl_load_chunks(&channel, in, cut, sl_impl_first_in_turn(&channel), sweep.index);
     sl_round round = sl_sweep_begin(&sweep);
-    sl_impl_send_chunks(&round, packs, filter, weight, in, cut, sweep.index);
+    sl_impl_send_chunks(&round, 0, packs, filter, weight, in, cut, sweep.index);
     sl_impl_sweep_pause(&sweep, &round);
   }
   return sweep.status;
@@ -90,7 +91,7 @@ SL_DEVICE sl_status sl_all_to_all_receive(sl_channel channel, void *out, sl_u64 
 
   while (sweep.index < sweep.packs) {
     sl_round round = sl_resume(channel, (sl_u32)sweep.index, wire);
-    sl_impl_receive_chunks(&round, out, sl_impl_equal_cut(count, channel.ranks, type), sweep.index);
+    sl_impl_receive_chunks(&round, 0, out, sl_impl_equal_cut(count, type), sweep.index);
     sl_sweep_end(&sweep, &round);
   }
   return sweep.status;

@@ -18,9 +18,9 @@
 #include "../pack/pack.h"
 #include "../ptx/math.h"
 #include "block.h"
+#include "norm_types.h"
 
 #define SL_IMPL_E4M3_MAX 448.0f
-#define SL_E4M3_GROUP 128 /* values that share a scale, unless a whole token does */
 
 /* An accumulator's codes, element 0 in the low byte of word 0. For SL_F32 only word 0 counts. */
 typedef struct sl_e4m3 {
@@ -83,9 +83,6 @@ SL_DEVICE sl_acc sl_e4m3_dequantize(sl_e4m3 codes, float scale) {
   return acc;
 }
 
-/* What shares a scale: the whole row, or each SL_E4M3_GROUP values, the last group being ragged. */
-typedef enum sl_scaling { SL_PER_TOKEN, SL_PER_GROUP } sl_scaling;
-
 SL_DEVICE sl_bool sl_impl_codes_are_whole(const void *row, sl_u64 index, sl_u64 count,
                                           sl_type type) {
   sl_u64 bytes = (sl_u64)sl_elements(type);
@@ -127,10 +124,9 @@ SL_DEVICE void sl_e4m3_store(void *row, sl_u64 index, sl_u64 count, sl_type type
   }
 }
 
-/* Quantises a row of count values in global memory, and writes 1 scale, or one for each group.
- * Every thread of the block must call. It starts with a barrier, so the block may have just written
- * the row. codes must not overlap the row.
- * Constant: type, scaling. */
+/* Quantises a row of count values in global memory, and writes 1 scale or one for each group, or
+ * reads 1. Every thread of the block must call. It starts with a barrier, so the block may have
+ * just written the row. codes must not overlap the row. Constant: type, scaling. */
 SL_DEVICE void sl_e4m3_quantize_row(const void *row, void *codes, float *scales, sl_u32 count,
                                     sl_type type, sl_scaling scaling, sl_scratch *scratch) {
   sl_ptx_place here = sl_ptx_here();
@@ -149,13 +145,13 @@ SL_DEVICE void sl_e4m3_quantize_row(const void *row, void *codes, float *scales,
   for (sl_u32 s = team; s < spans && team < teams; s += teams) {
     sl_u32 first = s * span + member, end = (s + 1) * span;
     float peak = 0.0f;
-    SL_IMPL_NO_UNROLL for (sl_u32 i = first; i < end; i += width) {
+    SL_IMPL_NO_UNROLL for (sl_u32 i = first; i < end && scaling != SL_PER_TENSOR; i += width) {
       peak = sl_ptx_larger(peak, sl_peak(sl_widen(sl_load(row, i, count, type), type), type));
     }
     peak = scaling == SL_PER_GROUP ? sl_warp_max(peak, (int)width) : sl_block_max(peak, scratch);
 
-    float scale = sl_e4m3_scale(peak);
-    if (member == 0) scales[s] = scale;
+    float scale = scaling == SL_PER_TENSOR ? *scales : sl_e4m3_scale(peak);
+    if (member == 0 && scaling != SL_PER_TENSOR) scales[s] = scale;
     SL_IMPL_NO_UNROLL for (sl_u32 i = first; i < end; i += width) {
       sl_acc values = sl_widen(sl_load(row, i, count, type), type);
       sl_e4m3_store(codes, i, count, type, sl_e4m3_quantize(values, scale));

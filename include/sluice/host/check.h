@@ -6,11 +6,12 @@
 
 #include "../base/ranks.h"
 #include "owner.h"
+#include "refusal.h"
 
 /* A channel's first fault on one rank. */
 typedef struct sl_fault {
   sl_status status;
-  sl_u32 lane;
+  sl_u32 lane;            /* or a tile's slot */
   sl_u32 epoch;           /* the rounds that the lane had completed, modulo 2^32 */
   sl_ranks missing;       /* the sources that any lane gave up on */
   sl_ranks missing_nodes; /* the nodes that any link gave up on */
@@ -27,7 +28,15 @@ SL_IMPL_HOST const char *sl_impl_why_no_match(const sl_owner *owner) {
                           : SL_IMPL_NO_MATCH ", or sl_require_multicast met a channel with none";
 }
 
-SL_IMPL_HOST const char *sl_impl_cause(const sl_owner *owner, const sl_fault *fault) {
+SL_IMPL_HOST const char *sl_impl_cause(const sl_owner *owner, const sl_fault *fault,
+                                       sl_bool on_tile) {
+  if (on_tile) {
+    if (fault->status == SL_BAD_ORDER)
+      return "a tile's steps are send, wait, receive and relay, in every thread, and then next";
+    if (fault->status == SL_LANE_BUSY)
+      return "two launches use the tiles at once, or one left its walk early";
+    if (fault->status == SL_LANE_REUSED) return "one launch walked the channel's tiles twice";
+  }
   if (fault->on_link) {
     if (fault->status == SL_BAD_LANE) return "the link is past net.links";
     if (fault->status == SL_BAD_PEER) return "a put named its own node, or one past net.nodes";
@@ -37,7 +46,10 @@ SL_IMPL_HOST const char *sl_impl_cause(const sl_owner *owner, const sl_fault *fa
   const char *cause = "a router with SL_DROP_RANK or SL_DROP_ALL has no router.clean";
   if (fault->status == SL_TIMEOUT) cause = "the wait passed its deadline";
   if (fault->status == SL_ABORTED) cause = "the host aborted the wait";
-  if (fault->status == SL_BAD_LANE) cause = "the lane is past the channel's end";
+  if (fault->status == SL_BAD_LANE)
+    cause = owner->channel.lanes != 0 ? "the lane is past the channel's end"
+                                      : "the channel has no lanes; plan it for SL_FORM_ROUNDS too";
+  if (fault->status == SL_MISMATCH) cause = "what one rank sends is not what its peer expects";
   if (fault->status == SL_BAD_WIRE) cause = sl_impl_why_no_match(owner);
   if (fault->status == SL_BAD_PEER)
     cause = "a call named a rank that the channel does not have, or a root that is dropped";
@@ -71,34 +83,39 @@ SL_IMPL_HOST const char *sl_impl_cause(const sl_owner *owner, const sl_fault *fa
 #define SL_IMPL_LIST_BYTES (sizeof "; nothing came from rank" + sizeof " 127" * SL_MAX_RANKS)
 
 /* Names the members of a set, which are ranks or nodes. */
-SL_IMPL_HOST void sl_impl_list_missing(char list[SL_IMPL_LIST_BYTES], const char *kind,
+SL_IMPL_HOST void sl_impl_list_missing(char list[SL_IMPL_LIST_BYTES], const char *lead,
                                        sl_ranks set) {
   size_t length = 0;
   list[0] = '\0';
   for (int member = 0; member < SL_MAX_RANKS; member++) {
     if (!sl_ranks_has(set, member)) continue;
-    if (length == 0) length = (size_t)sprintf(list, "; nothing came from %.4s", kind);
+    if (length == 0) length = (size_t)sprintf(list, "; %.22s", lead);
     length += (size_t)snprintf(list + length, SL_IMPL_LIST_BYTES - length, " %d", member);
   }
 }
 
 SL_IMPL_HOST sl_status sl_impl_describe(const char *who, const sl_owner *owner,
-                                        const sl_fault *fault) {
+                                        const sl_fault *fault, sl_bool on_tile) {
+  const char *cause = sl_impl_cause(owner, fault, on_tile);
   char nodes[SL_IMPL_LIST_BYTES], ranks[SL_IMPL_LIST_BYTES];
-  sl_impl_list_missing(nodes, "node", fault->missing_nodes);
-  sl_impl_list_missing(ranks, "rank", fault->missing);
+  sl_impl_list_missing(nodes, "nothing came from node", fault->missing_nodes);
+  sl_impl_list_missing(
+      ranks, fault->status == SL_MISMATCH ? "compare with rank" : "nothing came from rank",
+      fault->missing);
   if (fault->on_link) {
     return sl_impl_fail(fault->status, "%s, link %u, hop %u: %s%s%s", who, fault->lane,
-                        fault->epoch, sl_impl_cause(owner, fault), nodes, ranks);
+                        fault->epoch, cause, nodes, ranks);
   }
   if (owner->impl.nodes == 0 && owner->impl.extent.bytes > owner->impl.extent.annex_at) {
     /* Only an MoE buffer has an annex and no network. It has calls, and no lanes. */
-    return sl_impl_fail(fault->status, "%s, call %u: %s%s", who, fault->epoch,
-                        sl_impl_cause(owner, fault), ranks);
+    return sl_impl_fail(fault->status, "%s, call %u: %s%s", who, fault->epoch, cause, ranks);
   }
-  return sl_impl_fail(fault->status, "%s, lane %u of %u, round %u: %s%s%s", who, fault->lane,
-                      owner->channel.lanes, fault->epoch, sl_impl_cause(owner, fault), nodes,
-                      ranks);
+  if (!on_tile && owner->channel.lanes == 0)
+    return sl_impl_fail(fault->status, "%s: %s%s", who, cause, ranks);
+  return sl_impl_fail(fault->status, "%s, %s %u of %u, round %u: %s%s%s", who,
+                      on_tile ? "tile" : "lane", fault->lane,
+                      on_tile ? owner->channel.tiles : owner->channel.lanes, fault->epoch, cause,
+                      nodes, ranks);
 }
 
 /* The channel's first fault on this rank, or SL_OK. fault, unless null, receives the record.
@@ -135,7 +152,7 @@ SL_IMPL_HOST sl_status sl_check(const sl_owner *owner, sl_fault *fault) {
     (void)snprintf(prefix, sizeof prefix, "%s: ", who);
     return sl_impl_explain(prefix, (sl_impl_objection)control.objection, control.request);
   }
-  return sl_impl_describe(who, owner, fault);
+  return sl_impl_describe(who, owner, fault, control.on_tile != 0);
 }
 
 #endif

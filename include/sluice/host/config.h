@@ -1,4 +1,4 @@
-/* A channel's configuration: its checks, the memory that it takes, and what it can do.
+/* A channel's configuration: its checks, and the memory that it takes.
  * C11 or C++. host.h includes this. */
 #ifndef SL_HOST_CONFIG_H
 #define SL_HOST_CONFIG_H
@@ -6,12 +6,13 @@
 #include <string.h>
 
 #include "../base/support.h"
-#include "../channel/layout.h"
+#include "../channel/tile_layout.h"
 #include "error.h"
 
 #define SL_IMPL_DEFAULT_TIMEOUT_MS 60000
 
-/* Zero it, then set lanes: zero is every other member's default. */
+/* sl_make_plan fills one in. By hand, zero it and set lanes or tiles: zero is every other member's
+ * default. */
 typedef struct sl_config {
   sl_u32 lanes; /* packs that one rank can have in flight */
   sl_wire wire;
@@ -26,6 +27,8 @@ typedef struct sl_config {
   sl_u64 switch_bytes;   /* staging memory for SL_IN_SWITCH: the bytes that it has in flight */
   sl_u64 one_shot_bytes; /* sl_choose takes one-shot below this */
   sl_u64 two_shot_bytes; /* and prefers NCCL above this */
+
+  sl_u32 tiles; /* that one rank can have in flight */
 } sl_config;
 
 #define SL_IMPL_ANNEX_SETTINGS 12
@@ -51,11 +54,13 @@ typedef struct sl_impl_annex {
 
 /* Where the parts of one rank's memory start.
  *
- *   symmetric  | polled slots | sums | staging | annex |
- *   state      | control | spare | turns | claims  | annex |        peers never touch this */
+ *   symmetric  | polled slots | sums | staging | tiles | their words | headers | annex |
+ *   state      | control | spare | turns | claims | row sums | annex |    peers never touch this
+ *
+ * Turns and claims are those of the lanes, and then those of the tile slots. */
 typedef struct sl_impl_extent {
-  size_t sums_at, staging_at, annex_at, bytes;
-  size_t local_annex_at, state_bytes;
+  size_t sums_at, staging_at, tiles_at, tile_words_at, headers_at, annex_at, bytes;
+  size_t row_sums_at, local_annex_at, state_bytes;
 } sl_impl_extent;
 
 #define SL_IMPL_STAGED_BYTES ((sl_u64)SL_IMPL_STAGED_PACKS * SL_PACK_BYTES)
@@ -72,7 +77,7 @@ SL_IMPL_HOST int sl_impl_team_size(const sl_config *config, int ranks) {
   return config->team_size == 0 ? ranks / sl_impl_team_stride(config) : config->team_size;
 }
 
-SL_IMPL_HOST sl_u32 sl_impl_switch_tiles(const sl_config *config) {
+SL_IMPL_HOST sl_u32 sl_impl_staging_buffers(const sl_config *config) {
   return (sl_u32)(sl_impl_round_up(config->switch_bytes, SL_IMPL_STAGED_BYTES) /
                   SL_IMPL_STAGED_BYTES);
 }
@@ -114,8 +119,9 @@ SL_IMPL_HOST sl_status sl_impl_check_teams(const sl_config *config, int ranks) {
 
 SL_IMPL_HOST sl_status sl_impl_check_config(const sl_config *config) {
   if (config == NULL) return sl_impl_fail(SL_INVALID, "config is null");
-  if (config->lanes == 0) {
-    return sl_impl_fail(SL_INVALID, "config.lanes is 0: give a lane for each pack in flight");
+  if (config->lanes == 0 && config->tiles == 0) {
+    return sl_impl_fail(SL_INVALID,
+                        "config.lanes is 0, and so is config.tiles: sl_make_plan gives both");
   }
   if ((unsigned)config->wire > (unsigned)SL_LL8) {
     return sl_impl_fail(SL_INVALID,
@@ -126,6 +132,9 @@ SL_IMPL_HOST sl_status sl_impl_check_config(const sl_config *config) {
     return sl_impl_fail(SL_INVALID, "config.multicast is %d: use an SL_MULTICAST_ value",
                         (int)config->multicast);
   }
+  if (config->tiles != 0 && config->wire != SL_SENTINEL && config->wire != SL_LL)
+    return sl_impl_fail(SL_INVALID,
+                        "tiles need SL_SENTINEL or SL_LL: plan other formats with SL_FORM_ROUNDS");
   if (config->wire == SL_COUNTED && config->lanes % SL_IMPL_LINE_LANES != 0) {
     return sl_impl_fail(SL_INVALID, "config.lanes is %u: SL_COUNTED takes a multiple of %d",
                         config->lanes, SL_IMPL_LINE_LANES);
@@ -161,11 +170,23 @@ SL_IMPL_HOST sl_status sl_impl_measure(const sl_config *config, const sl_impl_an
         SL_INVALID, "config.lanes is %u, whose slots would take more than 64 GiB: try fewer lanes",
         config->lanes);
   }
-  extent->annex_at = extent->staging_at + sl_impl_switch_tiles(config) * SL_IMPL_STAGED_BYTES;
+  sl_u64 tile_bytes = (sl_u64)config->tiles * sl_impl_tile_slot_bytes(size, config->wire);
+  if (tile_bytes > SL_IMPL_MOST_TILE_BYTES) {
+    return sl_impl_fail(
+        SL_INVALID, "config.tiles is %u, whose slots would take more than 4 GiB: try fewer tiles",
+        config->tiles);
+  }
+  extent->tiles_at = extent->staging_at + sl_impl_staging_buffers(config) * SL_IMPL_STAGED_BYTES;
+  extent->tile_words_at = extent->tiles_at + tile_bytes;
+  extent->headers_at = extent->tile_words_at + 2 * sizeof(sl_u32) * config->tiles * (size_t)size;
+  extent->annex_at = sl_impl_round_up(
+      extent->headers_at + 2ULL * SL_IMPL_HEADER_BYTES * (size_t)size, SL_IMPL_ROW_BYTES);
   extent->bytes =
       extent->annex_at + (annex == NULL ? 0 : sl_impl_round_up(annex->bytes, SL_IMPL_ROW_BYTES));
-  extent->local_annex_at = sl_impl_round_up(
-      SL_IMPL_TURNS_AT + config->lanes * (sizeof(sl_impl_turn) + sizeof(sl_u64)), SL_IMPL_SPARE_AT);
+  size_t turns = (size_t)config->lanes + config->tiles;
+  extent->row_sums_at = sl_impl_round_up(
+      SL_IMPL_TURNS_AT + turns * (sizeof(sl_impl_turn) + sizeof(sl_u64)), SL_IMPL_SPARE_AT);
+  extent->local_annex_at = extent->row_sums_at + (size_t)config->tiles * SL_IMPL_ROW_SUMS_BYTES;
   extent->state_bytes = extent->local_annex_at + (annex == NULL ? 0 : annex->local_bytes);
   return SL_OK;
 }
@@ -178,58 +199,6 @@ SL_IMPL_HOST sl_status sl_channel_bytes(const sl_config *config, int ranks, size
   sl_status status = sl_impl_measure(config, NULL, ranks, &extent);
   if (status == SL_OK) *bytes = extent.bytes;
   return status;
-}
-
-/* ---- Refusals ---- */
-
-/* Puts an objection to a request into words. */
-SL_IMPL_HOST sl_status sl_impl_explain(const char *prefix, sl_impl_objection objection,
-                                       sl_u32 request) {
-  static const char *const types[] = {"f32", "f16", "bf16", "f64",  "i32",
-                                      "u32", "i64", "u64",  "bytes"};
-  static const char *const ops[] = {"sum", "prod", "min", "max", "avg"};
-  static const char *const algorithms[] = {"one-shot", "two-shot", "atomic", "in-switch"};
-  static const char *const wires[] = {"SL_SENTINEL", "SL_LL", "SL_COUNTED", "SL_LL8"};
-  static const char *const reasons[] = {
-      "",
-      "",
-      "the sentinel carries only f32, f16 and bf16; use an SL_LL channel",
-      "bytes can be moved, but not reduced, weighted or held to a limit",
-      "integers take no weights",
-      "this algorithm only sums f32, f16 and bf16; use one-shot or two-shot",
-      "SL_ATOMIC needs an SL_COUNTED channel, which serves nothing else",
-      "the channel has no staging memory; set config.switch_bytes",
-      "this algorithm is only for all-reduce and reduce; use one-shot or two-shot",
-      "the router takes only f32, f16 and bf16",
-      "SL_LL8 carries half a pack, so it serves only rounds of your own; use SL_LL",
-      "it needs a kernel built for sm_90 or later",
-      "it needs blocks of a multiple of 8 threads",
-      "in two halves it needs a lane for each pack; raise config.lanes",
-      "a count is above the capacity that the call was given",
-      "only f32, f16 and bf16 are reduced across nodes",
-      "across nodes it needs blocks of net.threads threads",
-      "the router's telemetry and a filter's sources cover at most 128 ranks",
-      "across nodes an average takes no limit; use the router's mean"};
-  sl_status status = sl_impl_status_of(objection);
-  if (objection == SL_IMPL_NO_SUCH_VALUE) {
-    return sl_impl_fail(status, "%sa type, operation, algorithm or wire format is not in its enum",
-                        prefix);
-  }
-  sl_bool moves = (request & SL_IMPL_MOVES) != 0;
-  return sl_impl_fail(
-      status, "%s%s %s of %s over %s is refused: %s", prefix,
-      algorithms[sl_impl_algorithm_of(request)], moves ? "transfer" : ops[sl_impl_op_of(request)],
-      types[sl_impl_type_of(request)], wires[sl_impl_wire_of(request)], reasons[objection]);
-}
-
-/* Whether a channel of this configuration can reduce this way. If not, sl_last_error names why.
- * A kernel that tries anyway leaves the same message as the channel's fault. */
-SL_IMPL_HOST sl_status sl_check_reduction(const sl_config *config, sl_type type, sl_op op,
-                                          sl_algorithm algorithm) {
-  if (config == NULL) return sl_impl_fail(SL_INVALID, "config is null");
-  sl_u32 request = sl_impl_request(type, op, algorithm, config->wire);
-  sl_impl_objection objection = sl_impl_object(request, config->switch_bytes != 0);
-  return objection == SL_IMPL_ACCEPTED ? SL_OK : sl_impl_explain("", objection, request);
 }
 
 #endif

@@ -42,6 +42,12 @@ SL_IMPL_HOST sl_status sl_grid(const void *kernel, int threads, size_t shared_by
                                     "compute the kernel's occupancy"));
   if (status != SL_OK) return status;
 
+  if (threads > attributes.maxThreadsPerBlock) {
+    return sl_impl_fail(SL_UNSUPPORTED,
+                        "the kernel takes blocks of at most %d threads, not %d: use smaller "
+                        "blocks, or give it __launch_bounds__(%d)",
+                        attributes.maxThreadsPerBlock, threads, threads);
+  }
   sl_u64 resident = (sl_u64)processors * (sl_u64)each / (sl_u64)sharers;
   if (resident == 0) {
     return sl_impl_fail(SL_UNSUPPORTED,

@@ -28,15 +28,20 @@ SL_IMPL_HOST sl_status sl_impl_clear_slots(char *slots, sl_impl_extent extent) {
   return status;
 }
 
-/* Puts every lane before its first round. */
-SL_IMPL_HOST sl_status sl_impl_start_lanes(const sl_channel *channel) {
-  sl_impl_turn *turns = (sl_impl_turn *)calloc(channel->lanes, sizeof *turns);
+/* Puts every lane and tile slot before its first round. */
+SL_IMPL_HOST sl_status sl_impl_start_turns(const sl_channel *channel) {
+  size_t count = (size_t)channel->lanes + channel->tiles;
+  sl_impl_turn *turns = (sl_impl_turn *)calloc(count, sizeof *turns);
   if (turns == NULL) return sl_impl_fail(SL_UNSUPPORTED, "the host is out of memory");
   for (sl_u32 lane = 0; lane < channel->lanes; lane++) {
     turns[lane].slot = sl_impl_first_slot(lane, channel->ranks, channel->wire);
   }
-  sl_status status = sl_impl_write_now(sl_impl_turns(channel), turns, 0,
-                                       channel->lanes * sizeof *turns, "start the lanes");
+  for (sl_u32 slot = 0; slot < channel->tiles; slot++) {
+    turns[(size_t)channel->lanes + slot].slot =
+        slot * sl_impl_tile_slot_bytes(channel->ranks, channel->wire);
+  }
+  sl_status status =
+      sl_impl_write_now(sl_impl_turns(channel), turns, 0, count * sizeof *turns, "start the lanes");
   free(turns);
   return status;
 }
@@ -46,13 +51,15 @@ SL_IMPL_HOST sl_status sl_impl_clear_state(const sl_owner *owner, sl_ranks live)
   sl_impl_control control;
   memset(&control, 0, sizeof control);
   control.live = live;
-  control.dropped = !sl_impl_ranks_cover(live, sl_ranks_first(channel->ranks));
+  sl_ranks all = sl_ranks_first(channel->ranks);
+  control.dropped = sl_impl_ranks_batch(all, 0) & ~sl_impl_ranks_batch(live, 0);
+  control.dropped |= (sl_u32)!sl_impl_ranks_cover(live, all) << SL_BATCH;
   control.detour = control.dropped || !owner->multicast ? SL_BAD_WIRE : SL_OK;
   sl_status status = sl_impl_write_now(channel->impl.control, NULL, 0,
                                        owner->impl.extent.state_bytes, "clear the channel's state");
   SL_IMPL_STEP(status, sl_impl_write_now(channel->impl.control, &control, 0, sizeof control,
                                          "set the live ranks"));
-  SL_IMPL_STEP(status, sl_impl_start_lanes(channel));
+  SL_IMPL_STEP(status, sl_impl_start_turns(channel));
   if (status == SL_OK) memset(owner->impl.mailbox, 0, sizeof *owner->impl.mailbox);
   return status;
 }
@@ -119,6 +126,16 @@ SL_IMPL_HOST sl_status sl_impl_abandon(sl_owner *owners, int count, sl_status st
   return sl_impl_fail(status, "%s", cause);
 }
 
+/* channel/peers.h has the order. */
+SL_IMPL_HOST void sl_impl_order_sends(sl_channel *channel) {
+  int next = channel->rank + 1 < channel->ranks ? channel->rank + 1 : 0;
+  channel->impl.rotation = (sl_u32)next % SL_BATCH;
+  channel->impl.first_batch = next - next % SL_BATCH;
+  for (sl_u32 k = 0; k < SL_BATCH; k++) {
+    channel->impl.order.of[k] = (channel->impl.rotation + k) % SL_BATCH * SL_IMPL_PITCH_BYTES;
+  }
+}
+
 /* Allocates for a zeroed owner, on the current device, all that peers never touch.
  * rank and ranks are the communicator's. */
 SL_IMPL_HOST sl_status sl_impl_make_state(sl_owner *owner, const sl_config *config,
@@ -126,14 +143,21 @@ SL_IMPL_HOST sl_status sl_impl_make_state(sl_owner *owner, const sl_config *conf
   sl_channel *channel = &owner->channel;
   sl_u32 timeout_ms = config->timeout_ms == 0 ? SL_IMPL_DEFAULT_TIMEOUT_MS : config->timeout_ms;
   owner->impl.extent = extent;
+  owner->symmetric_bytes = extent.bytes;
   channel->ranks = sl_impl_team_size(config, ranks);
   /* NOLINTNEXTLINE(clang-analyzer-core.DivideZero): sl_impl_measure has refused empty teams. */
   channel->rank = rank / sl_impl_team_stride(config) % channel->ranks;
-  channel->impl.switch_tiles = sl_impl_switch_tiles(config);
+  channel->impl.staging_buffers = sl_impl_staging_buffers(config);
   channel->lanes = channel->impl.lanes = config->lanes;
   channel->wire = config->wire;
   channel->impl.timeout_ticks = (sl_u32)(timeout_ms * 1000000ULL >> SL_IMPL_TICK_SHIFT) + 1;
   channel->impl.shape = sl_impl_shape(channel->ranks, config->wire);
+  channel->tiles = config->tiles;
+  channel->impl.tiling = sl_impl_tiling_for(channel->ranks);
+  channel->impl.tile_shape = config->tiles == 0 ? 0 : channel->impl.shape;
+  channel->impl.tile_words_at = extent.tile_words_at;
+  channel->impl.headers_at = extent.headers_at;
+  sl_impl_order_sends(channel);
   memset(&channel->impl.empty, SL_IMPL_EMPTY_BYTE, sizeof channel->impl.empty);
 
   size_t bytes = extent.state_bytes;
@@ -151,8 +175,11 @@ SL_IMPL_HOST sl_status sl_impl_make_state(sl_owner *owner, const sl_config *conf
 
   channel->impl.mailbox = (sl_impl_mailbox *)mapped;
   channel->impl.missing = channel->impl.control->missing.word;
+  channel->impl.live = &channel->impl.control->live;
   channel->impl.spare = (char *)state + SL_IMPL_SPARE_AT;
-  channel->impl.claims = (sl_u64 *)(sl_impl_turns(channel) + config->lanes);
+  channel->impl.tile_turns = sl_impl_turns(channel) + config->lanes;
+  channel->impl.claims = (sl_u64 *)(channel->impl.tile_turns + config->tiles);
+  channel->impl.row_sums = (char *)state + extent.row_sums_at;
   return SL_OK;
 }
 
@@ -175,6 +202,13 @@ SL_IMPL_HOST sl_status sl_impl_attach(sl_owner *owner, const sl_config *config, 
   channel->impl.outbox = slots.base + own_slots;
   channel->impl.multicast_outbox = slots.multicast == NULL ? NULL : slots.multicast + own_slots;
   channel->impl.pitch = (sl_u32)(slots.stride / SL_IMPL_PITCH_BYTES);
+
+  size_t tiles_at = owner->impl.extent.tiles_at;
+  sl_u64 own_row =
+      tiles_at + sl_impl_on_wire((sl_u32)slots.rank * channel->impl.tiling.row_bytes, config->wire);
+  channel->impl.tile_inbox = channel->impl.inbox + tiles_at;
+  channel->impl.tile_outbox = slots.base + own_row;
+  channel->impl.tile_multicast = slots.multicast == NULL ? NULL : slots.multicast + own_row;
 
   owner->multicast = slots.multicast != NULL;
   owner->impl.one_shot_bytes = sl_impl_one_shot_bytes(config, channel->ranks);

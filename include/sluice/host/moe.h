@@ -86,7 +86,7 @@ SL_IMPL_HOST void sl_impl_moe_shape(const sl_moe_config *config, int rank, int r
   moe->impl.header_bytes = (sl_u32)sl_impl_round_up(header_packs * SL_PACK_BYTES, SL_IMPL_MOE_LINE);
   moe->impl.row_pitch =
       (sl_u32)sl_impl_round_up((sl_u64)moe->impl.wire_packs * SL_PACK_BYTES, SL_IMPL_MOE_LINE);
-  moe->impl.return_tiles = (moe->packs - 1) / SL_IMPL_TILE_LANES + 1;
+  moe->impl.return_tiles = (moe->packs - 1) / SL_IMPL_GROUP_LANES + 1;
 }
 
 /* Lays out a handle's memory from *symmetric and *local on, and moves both past it. Within the

@@ -7,7 +7,8 @@
 /* One rank's share of a channel's resources. It may be moved, but destroy only one copy. */
 typedef struct sl_owner {
   sl_channel channel;
-  sl_bool multicast; /* whether sl_broadcast uses the switch */
+  sl_bool multicast;      /* whether sl_broadcast uses the switch */
+  size_t symmetric_bytes; /* on this rank, before NCCL rounds it up to its pages */
   struct {
     int device;
     sl_impl_mailbox *mailbox; /* the host's address of it */

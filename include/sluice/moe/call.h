@@ -130,17 +130,19 @@ SL_DEVICE void sl_impl_moe_announce(const sl_moe_call *call, sl_u32 written) {
   sl_window window = moe->impl.channel.impl.slots;
   sl_u32 epoch = call->impl.epoch;
   sl_u64 thread = sl_ptx_thread_in_grid(), threads = sl_impl_moe_threads();
-  SL_IMPL_NO_UNROLL for (sl_u64 peer = thread; peer < (sl_u64)moe->ranks; peer += threads) {
+  SL_IMPL_NO_UNROLL for (sl_u64 n = thread; n < (sl_u64)moe->ranks; n += threads) {
+    int peer = sl_impl_nth_peer(window, (int)n);
     sl_u64 offset = sl_impl_moe_count_at(moe, epoch, moe->rank);
-    sl_ptx_store_2x64_if(sl_ranks_has(call->impl.live, (int)peer),
-                         sl_impl_peer_address(window, (int)peer, offset),
+    sl_ptx_store_2x64_if(sl_ranks_has(call->impl.live, peer),
+                         sl_impl_peer_address(window, peer, offset),
                          sl_impl_moe_tagged(call->tokens, 0, epoch));
   }
 
   sl_u32 first = call->tokens * moe->top_k, end = written * moe->top_k;
   SL_IMPL_NO_UNROLL for (sl_u64 slot = first + thread; slot < end; slot += threads) {
     sl_u64 offset = sl_impl_moe_entry_at(moe, epoch, moe->rank, (sl_u32)slot);
-    SL_IMPL_NO_UNROLL for (int peer = 0; peer < moe->ranks; peer++) {
+    SL_IMPL_NO_UNROLL for (int n = 0; n < moe->ranks; n++) {
+      int peer = sl_impl_nth_peer(window, n);
       sl_ptx_store_2x64_if(sl_ranks_has(call->impl.live, peer),
                            sl_impl_peer_address(window, peer, offset),
                            moe->impl.channel.impl.empty);

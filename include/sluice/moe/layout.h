@@ -54,9 +54,9 @@ SL_DEVICE sl_u64 sl_impl_moe_row_at(const sl_moe *moe, int source, sl_u32 token)
 
 SL_DEVICE sl_u64 sl_impl_moe_return_at(const sl_moe *moe, sl_u32 token, sl_u32 choice,
                                        sl_u32 index) {
-  sl_u64 tile = (sl_u64)token * moe->impl.return_tiles + index / SL_IMPL_TILE_LANES;
+  sl_u64 tile = (sl_u64)token * moe->impl.return_tiles + index / SL_IMPL_GROUP_LANES;
   return moe->impl.returns_at + (tile * moe->top_k + choice) * SL_IMPL_ROW_BYTES +
-         (sl_u64)(index % SL_IMPL_TILE_LANES * SL_PACK_BYTES);
+         (sl_u64)(index % SL_IMPL_GROUP_LANES * SL_PACK_BYTES);
 }
 
 /* Two words of a header as they travel. */

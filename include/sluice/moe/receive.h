@@ -185,7 +185,7 @@ SL_DEVICE sl_bool sl_impl_moe_copy(sl_moe_call *call, int source, sl_u32 token, 
   const sl_moe *moe = &call->impl.moe;
   sl_u32 wanted = 0;
   SL_UNROLL for (sl_u32 k = 0; k < SL_IMPL_MOE_DEPTH; k++) {
-    wanted |= (sl_u32)(index + k * SL_IMPL_TILE_LANES < moe->impl.wire_packs) << k;
+    wanted |= (sl_u32)(index + k * SL_IMPL_GROUP_LANES < moe->impl.wire_packs) << k;
   }
   wanted = sl_ptx_select(sent, wanted, 0);
 
@@ -199,7 +199,7 @@ SL_DEVICE sl_bool sl_impl_moe_copy(sl_moe_call *call, int source, sl_u32 token, 
   char *values = to->rows + row * to->row_bytes;
   char *scales = (char *)(to->scales + row * to->row_scales);
   SL_UNROLL for (sl_u32 k = 0; k < SL_IMPL_MOE_DEPTH; k++) {
-    sl_u32 offset = (index + k * SL_IMPL_TILE_LANES) * SL_PACK_BYTES;
+    sl_u32 offset = (index + k * SL_IMPL_GROUP_LANES) * SL_PACK_BYTES;
     char *copy = offset < to->row_bytes ? values + offset : scales + (offset - to->row_bytes);
     sl_ptx_write_pack_if(sl_ptx_bit(arrived, (int)k), copy, got[k].row[0]);
   }
@@ -214,23 +214,23 @@ SL_DEVICE void sl_impl_moe_copy_rows(sl_moe_call *call) {
   const sl_moe *moe = &call->impl.moe;
   sl_u64 thread = sl_ptx_thread_in_grid();
   sl_u32 threads = sl_impl_moe_threads() < 1U << 30 ? (sl_u32)sl_impl_moe_threads() : 1U << 30;
-  sl_u32 width = sl_ptx_least(threads, SL_IMPL_TILE_LANES), groups = threads / width;
+  sl_u32 width = sl_ptx_least(threads, SL_IMPL_GROUP_LANES), groups = threads / width;
   if (thread >= (sl_u64)groups * width) return;
 
   sl_u32 ranks = (sl_u32)moe->ranks, sharers = sl_ptx_max(groups / ranks, 1);
-  sl_u32 piece_packs = SL_IMPL_TILE_LANES * SL_IMPL_MOE_DEPTH;
+  sl_u32 piece_packs = SL_IMPL_GROUP_LANES * SL_IMPL_MOE_DEPTH;
   sl_u32 pieces = (moe->impl.wire_packs - 1) / piece_packs + 1; /* in a row */
   sl_u32 token_step = sharers / pieces, piece_step = sharers % pieces;
   sl_impl_moe_heard heard = {-1, 0};
-  SL_IMPL_NO_UNROLL for (sl_u32 job = (sl_u32)thread / SL_IMPL_TILE_LANES; job < ranks * sharers;
+  SL_IMPL_NO_UNROLL for (sl_u32 job = (sl_u32)thread / SL_IMPL_GROUP_LANES; job < ranks * sharers;
                          job += groups) {
     int source = (int)(job % ranks);
     sl_u32 token = job / ranks / pieces, piece = job / ranks % pieces, entry = 0;
     SL_IMPL_NO_UNROLL while (token < sl_impl_moe_hear(call, &heard, source, 1, token, &entry)) {
       sl_bool sent = (entry & SL_IMPL_MOE_ROW_FOLLOWS) != 0;
       sl_bool came = 1;
-      SL_IMPL_NO_UNROLL for (sl_u32 lane = (sl_u32)thread % SL_IMPL_TILE_LANES;
-                             lane < SL_IMPL_TILE_LANES && came; lane += width) {
+      SL_IMPL_NO_UNROLL for (sl_u32 lane = (sl_u32)thread % SL_IMPL_GROUP_LANES;
+                             lane < SL_IMPL_GROUP_LANES && came; lane += width) {
         came = sl_impl_moe_copy(call, source, token, sent, piece * piece_packs + lane);
       }
       if (!came) break;

@@ -9,6 +9,7 @@
 #ifndef SL_MOE_SEND_H
 #define SL_MOE_SEND_H
 
+#include "../channel/peers.h"
 #include "../fuse/fp8.h"
 #include "../ptx/memory.h"
 #include "call.h"
@@ -60,17 +61,18 @@ SL_DEVICE sl_bool sl_impl_moe_may_send(sl_moe_call *call, const sl_moe_route *ro
 SL_DEVICE void sl_impl_moe_scatter(const sl_moe_call *call, const sl_moe_route *route,
                                    sl_u32 offset, sl_pack pack, int words) {
   const sl_moe *moe = &call->impl.moe;
-  sl_window window = moe->impl.channel.impl.slots;
+  const sl_channel *channel = &moe->impl.channel;
   sl_u64 row = sl_impl_moe_row_at(moe, moe->rank, route->impl.token);
-  char *at = sl_impl_peer_address(window, 0, row + offset);
+  char *at = sl_impl_peer_address(channel->impl.slots, 0, row + offset);
   pack = sl_impl_encode(pack, 0, SL_SENTINEL).row[0];
-  SL_IMPL_NO_UNROLL for (int first = 0; first < moe->ranks; first += SL_BATCH) {
-    sl_u32 wanted = sl_impl_ranks_batch(route->impl.ranks, first);
+  SL_IMPL_NO_UNROLL for (int first = sl_impl_first_in_turn(channel); first >= 0;
+                         first = sl_impl_next_in_turn(channel, first)) {
+    sl_u32 wanted = sl_impl_bits_in_turn(channel, sl_impl_ranks_batch(route->impl.ranks, first));
     SL_UNROLL for (int k = 0; k < SL_BATCH; k++) {
-      if (words == 1) sl_ptx_store_if(sl_ptx_bit(wanted, k), at, 4, pack.word[0]);
-      if (words == 2) sl_ptx_store_2x32_if(sl_ptx_bit(wanted, k), at, pack.word[0], pack.word[1]);
-      if (words == 4) sl_ptx_store_4x32_if(sl_ptx_bit(wanted, k), at, pack);
-      at += window.stride;
+      char *to = sl_impl_copy_in_turn(channel, at, first, k);
+      if (words == 1) sl_ptx_store_if(sl_ptx_bit(wanted, k), to, 4, pack.word[0]);
+      if (words == 2) sl_ptx_store_2x32_if(sl_ptx_bit(wanted, k), to, pack.word[0], pack.word[1]);
+      if (words == 4) sl_ptx_store_4x32_if(sl_ptx_bit(wanted, k), to, pack);
     }
   }
 }
@@ -82,7 +84,7 @@ SL_DEVICE void sl_impl_moe_describe(const sl_moe_call *call, const sl_moe_route 
   const sl_moe *moe = &call->impl.moe;
   sl_u32 token = route->impl.token, entries = (sl_u32)moe->ranks * moe->top_k;
   SL_IMPL_NO_UNROLL for (sl_u32 i = index; i < entries; i += moe->packs) {
-    int peer = (int)(i / moe->top_k);
+    int peer = sl_impl_nth_peer(moe->impl.channel.impl.slots, (int)(i / moe->top_k));
     sl_u32 k = i % moe->top_k, slot = token * moe->top_k + k;
     sl_u32 id = (sl_u32)route->impl.ids[k], weight = sl_ptx_bits(route->impl.weights[k]);
     sl_bool valid = id < moe->experts;

@@ -11,7 +11,7 @@
 #include "window.h"
 
 #define SL_IMPL_FIRST_SETTINGS 3 /* the versions, and the kind of buffer */
-#define SL_IMPL_SETTINGS (11 + SL_IMPL_ANNEX_SETTINGS)
+#define SL_IMPL_SETTINGS (12 + SL_IMPL_ANNEX_SETTINGS)
 
 /* What each rank tells the others. */
 typedef struct sl_impl_ballot {

@@ -38,17 +38,56 @@ SL_DEVICE void sl_impl_write_word(char *at, int bytes, sl_type type, sl_u32 word
   }
 }
 
+/* table[index] if there is a table and `on` holds. It has no branch, so several share a round trip.
+ */
+SL_DEVICE sl_u64 sl_impl_table_entry(const sl_u64 *table, int index, sl_bool on, sl_u64 otherwise) {
+  if (table == 0) return otherwise;
+  return sl_ptx_read_pair_if(on, table + index) | (on ? 0 : otherwise);
+}
+
+SL_DEVICE sl_bool sl_impl_is_one_access(const char *at, int size, int bytes) {
+  return (bytes >= size) & (((sl_u32)(sl_u64)at & (sl_u32)(size - 1)) == 0) & (size != 8);
+}
+
+/* These read and write `size` bytes, which is 4, 8 or 16, of which only the first `bytes` lie in
+ * the buffer: an element at a time, or as a run, which is one access where that can be. */
+SL_DEVICE sl_pack sl_impl_read_parts(const char *at, int size, int bytes, sl_type type) {
+  sl_pack pack = sl_pack_zero();
+  SL_UNROLL for (int w = 0; w < 4; w++) {
+    if (4 * w < size) pack.word[w] = sl_impl_read_word(at + 4 * w, bytes - 4 * w, type);
+  }
+  return pack;
+}
+
+SL_DEVICE sl_pack sl_impl_read_run(const char *at, int size, int bytes, sl_type type) {
+  if (!sl_impl_is_one_access(at, size, bytes)) return sl_impl_read_parts(at, size, bytes, type);
+  if (size == SL_PACK_BYTES) return sl_ptx_read_pack(at);
+  sl_pack pack = {{sl_ptx_read_if(1, at, 4, 0), 0, 0, 0}};
+  return pack;
+}
+
+SL_DEVICE void sl_impl_write_parts(char *at, int size, int bytes, sl_type type, sl_pack pack) {
+  SL_UNROLL for (int w = 0; w < 4; w++) {
+    if (4 * w < size) sl_impl_write_word(at + 4 * w, bytes - 4 * w, type, pack.word[w]);
+  }
+}
+
+SL_DEVICE void sl_impl_write_run(char *at, int size, int bytes, sl_type type, sl_pack pack) {
+  if (!sl_impl_is_one_access(at, size, bytes)) {
+    sl_impl_write_parts(at, size, bytes, type, pack);
+  } else if (size == SL_PACK_BYTES) {
+    sl_ptx_write_pack(at, pack);
+  } else {
+    sl_ptx_write_if(1, at, 4, pack.word[0]);
+  }
+}
+
 /* Pack number index of a buffer of count elements. Elements past the end are +0 and are not read.
  * Constant: type. */
 SL_DEVICE sl_pack sl_load(const void *buffer, sl_u64 index, sl_u64 count, sl_type type) {
   const char *at = (const char *)buffer + index * SL_PACK_BYTES;
   if (sl_impl_is_whole(buffer, index, count, type)) return sl_ptx_read_pack(at);
-
-  int bytes = sl_impl_bytes_inside(index, count, type);
-  sl_pack pack;
-  SL_UNROLL for (int w = 0; w < 4; w++) pack.word[w] =
-      sl_impl_read_word(at + 4 * w, bytes - 4 * w, type);
-  return pack;
+  return sl_impl_read_parts(at, SL_PACK_BYTES, sl_impl_bytes_inside(index, count, type), type);
 }
 
 /* Writes pack number index of a buffer of count elements, and nothing past the end.
@@ -57,12 +96,9 @@ SL_DEVICE void sl_store(void *buffer, sl_u64 index, sl_u64 count, sl_type type, 
   char *at = (char *)buffer + index * SL_PACK_BYTES;
   if (sl_impl_is_whole(buffer, index, count, type)) {
     sl_ptx_write_pack(at, pack);
-    return;
+  } else {
+    sl_impl_write_parts(at, SL_PACK_BYTES, sl_impl_bytes_inside(index, count, type), type, pack);
   }
-
-  int bytes = sl_impl_bytes_inside(index, count, type);
-  SL_UNROLL for (int w = 0; w < 4; w++)
-      sl_impl_write_word(at + 4 * w, bytes - 4 * w, type, pack.word[w]);
 }
 
 #endif

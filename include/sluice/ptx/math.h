@@ -20,6 +20,16 @@ SL_DEVICE float sl_ptx_plus(float a, float b) { return sl_ptx_add_if(1, a, b); }
 
 SL_DEVICE float sl_ptx_mul_add(float a, float b, float c) { return sl_ptx_fma_if(1, a, b, c); }
 
+/* Adds two pairs of f16 or bf16. sm_80 has no add for bf16, so that is a * 1 + b. */
+SL_DEVICE sl_u32 sl_ptx_add_pairs(sl_u32 a, sl_u32 b, sl_type type) {
+  if (type == SL_F16) {
+    SL_PTX_ASM("add.rn.f16x2 %0, %1, %2;" : "=r"(a) : "r"(a), "r"(b));
+  } else {
+    SL_PTX_ASM("fma.rn.bf16x2 %0, %1, %2, %3;" : "=r"(a) : "r"(a), "r"(0x3F803F80U), "r"(b));
+  }
+  return a;
+}
+
 SL_DEVICE float sl_ptx_negate(float value) {
   SL_PTX_ASM("neg.f32 %0, %1;" : "=f"(value) : "f"(value));
   return value;

@@ -167,6 +167,16 @@ SL_DEVICE sl_u32 sl_ptx_load_if(sl_u32 on, const sl_u32 *address, sl_u32 otherwi
   return otherwise;
 }
 
+/* One 64-bit scalar. */
+SL_DEVICE sl_u64 sl_ptx_load_64_if(sl_u32 on, const void *address, sl_u64 otherwise) {
+  SL_PTX_ASM volatile(
+      "{ .reg .b64 sl_a; mov.b64 sl_a, %3;" SL_PTX_IF(
+          1,
+          "ld.relaxed.sys.global.b64 sl_a, [%2]") " mov.b64 %0, sl_a; }" : "=l"(otherwise) : "r"(on),
+      "l"(address), "l"(otherwise) : "memory");
+  return otherwise;
+}
+
 SL_DEVICE sl_u32 sl_ptx_load(const sl_u32 *address) {
   sl_u32 value;
   SL_PTX_ASM volatile(
@@ -239,7 +249,7 @@ SL_DEVICE void sl_ptx_red_pack_if(sl_u32 on, void *address, sl_type type, sl_pac
 #endif
 }
 
-/* ---- Multicast addresses. Both do nothing unless SL_PTX_SM90. ---- */
+/* ---- Multicast addresses. These do nothing unless SL_PTX_SM90. ---- */
 
 /* This has no predicate, because ptxas 13.0 ignores one and always stores. Branch around it. */
 SL_DEVICE void sl_ptx_multimem_store(void *address, sl_pack pack) {
@@ -247,6 +257,19 @@ SL_DEVICE void sl_ptx_multimem_store(void *address, sl_pack pack) {
   SL_PTX_WRITE_PACK(1, "multimem.st.relaxed.sys.global.v4.f32", address, pack);
 #else
   (void)address, (void)pack;
+#endif
+}
+
+/* The same for one scalar of 4 or 8 bytes. */
+SL_DEVICE void sl_ptx_multimem_store_scalar(void *address, int bytes, sl_u64 value) {
+#if SL_PTX_SM90
+  if (bytes == 8) {
+    SL_PTX_WRITE(1, "multimem.st.relaxed.sys.global.b64", address, "l", value);
+  } else {
+    SL_PTX_WRITE(1, "multimem.st.relaxed.sys.global.b32", address, "r", (sl_u32)value);
+  }
+#else
+  (void)address, (void)bytes, (void)value;
 #endif
 }
 

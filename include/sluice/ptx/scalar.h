@@ -85,6 +85,18 @@ SL_DEVICE char *sl_ptx_offset(char *base, sl_u32 a, sl_u32 b) {
   return base;
 }
 
+/* The same value, as one that exists only from here on. What a rare path works out from it then
+ * stays on that path, and is not hoisted out of a loop to before its first send. */
+SL_DEVICE sl_u32 sl_ptx_pin_u32(sl_u32 value) {
+  SL_PTX_ASM volatile("mov.b32 %0, %1;" : "=r"(value) : "r"(value));
+  return value;
+}
+
+SL_DEVICE void *sl_ptx_pin_pointer(void *value) {
+  SL_PTX_ASM volatile("mov.b64 %0, %1;" : "=l"(value) : "l"(value));
+  return value;
+}
+
 /* Not zero unless both equal `expected`. Written in C this becomes two comparisons. */
 SL_DEVICE sl_u32 sl_ptx_either_differs(sl_u32 a, sl_u32 b, sl_u32 expected) {
   sl_u32 bits;

@@ -35,6 +35,23 @@ SL_DEVICE sl_u64 sl_ptx_thread_in_grid(void) {
   return here.block * here.threads + here.thread;
 }
 
+/* sl_ptx_here along x alone, for far fewer instructions. `flat` tells whether that is all. */
+typedef struct sl_ptx_line {
+  sl_u32 thread, threads, block, blocks;
+  sl_bool flat;
+} sl_ptx_line;
+
+SL_DEVICE sl_ptx_line sl_ptx_along_x(void) {
+  sl_u32 thread[3], threads[3], block[3], blocks[3];
+  SL_PTX_AXES("tid", thread);
+  SL_PTX_AXES("ntid", threads);
+  SL_PTX_AXES("ctaid", block);
+  SL_PTX_AXES("nctaid", blocks);
+  sl_ptx_line line = {thread[0], threads[0], block[0], blocks[0],
+                      (threads[1] | threads[2] | blocks[1] | blocks[2]) == 1};
+  return line;
+}
+
 SL_DEVICE void sl_ptx_block_sync(void) { SL_PTX_ASM volatile("barrier.sync 0;" : : : "memory"); }
 
 /* A block-wide barrier that tells every thread whether any passed true. */
@@ -44,6 +61,15 @@ SL_DEVICE sl_bool sl_ptx_block_any(sl_bool mine) {
       "{ .reg .pred sl_on; setp.ne.u32 sl_on, %1, 0; barrier.red.or.pred sl_on, 0, sl_on;"
       " selp.u32 %0, 1, 0, sl_on; }" : "=r"(any) : "r"((sl_u32)mine) : "memory");
   return any != 0;
+}
+
+/* A block-wide barrier that tells every thread how many passed true. */
+SL_DEVICE sl_u32 sl_ptx_block_count(sl_bool mine) {
+  sl_u32 count;
+  SL_PTX_ASM volatile(
+      "{ .reg .pred sl_on; setp.ne.u32 sl_on, %1, 0; barrier.red.popc.u32 %0, 0, sl_on; }" : "=r"(
+          count) : "r"((sl_u32)mine) : "memory");
+  return count;
 }
 
 SL_DEVICE sl_u64 sl_ptx_nanoseconds(void) {

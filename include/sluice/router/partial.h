@@ -24,11 +24,6 @@ SL_DEVICE sl_acc sl_impl_read_wide(const sl_pack *at, sl_u64 step, sl_type type)
   return acc;
 }
 
-SL_DEVICE sl_impl_findings sl_impl_no_findings(void) {
-  sl_impl_findings found = {sl_acc_zero(), sl_acc_zero(), sl_mask_if(0), 0, 0};
-  return found;
-}
-
 /* Refuses to route on `nodes` nodes like this one unless the kit can. */
 SL_DEVICE sl_status sl_impl_admit_nodes(const sl_channel *channel, sl_router router, sl_u64 nodes,
                                         sl_type type, sl_wire wire) {
@@ -45,8 +40,9 @@ SL_DEVICE sl_status sl_impl_admit_nodes(const sl_channel *channel, sl_router rou
  * sl_impl_conclude_nodes to count. */
 SL_DEVICE sl_impl_findings sl_impl_assess_node(sl_round *round, sl_router router, int node,
                                                sl_mask inside, sl_type type) {
-  sl_bool barred = router.policy == SL_DROP_ALL &&
-                   !sl_impl_ranks_cover(sl_impl_admitted(round, router), sl_live(round));
+  sl_ranks live = sl_live(round);
+  sl_bool barred =
+      router.policy == SL_DROP_ALL && !sl_impl_ranks_cover(sl_impl_admitted(router, &live), live);
   if (router.weights != 0) router.weights += (sl_u64)node * (sl_u64)round->ranks;
   round->impl.drained = 1;
   sl_impl_findings found = sl_impl_assess(round, router, inside, type);

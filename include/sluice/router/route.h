@@ -15,87 +15,28 @@
 
 #include "../channel/sweep.h"
 #include "../pack/buffer.h"
-#include "types.h"
-
-SL_DEVICE void sl_impl_report(sl_u64 *counter, sl_u64 amount) {
-  sl_ptx_count_if(amount != 0, counter, amount);
-}
-
-SL_DEVICE sl_bool sl_impl_needs_scan(sl_router router) {
-  return router.policy == SL_DROP_RANK || router.policy == SL_DROP_ALL;
-}
-
-/* The ranks whose good values the policy lets in. */
-SL_DEVICE sl_ranks sl_impl_admitted(const sl_round *round, sl_router router) {
-  if (!sl_impl_needs_scan(router) || router.clean == 0) return sl_ranks_first(SL_MAX_RANKS);
-  sl_ranks clean = *router.clean;
-  if (router.policy == SL_DROP_RANK) return clean;
-  return sl_impl_ranks_if(clean, sl_impl_ranks_cover(clean, sl_live(round)));
-}
+#include "judge.h"
 
 SL_DEVICE sl_u32 sl_impl_routing(sl_type type, sl_algorithm algorithm, sl_wire wire) {
   return sl_impl_request(type, SL_SUM, algorithm, wire) | SL_IMPL_ROUTES;
 }
 
-/* What the packs of some ranks come to, before any rounding. */
-typedef struct sl_impl_findings {
-  sl_acc sum, weight_kept;
-  sl_mask spoiled;
-  int sources, dropped;
-} sl_impl_findings;
-
 /* Receives and judges every rank's pack. */
 SL_DEVICE sl_impl_findings sl_impl_assess(sl_round *round, sl_router router, sl_mask inside,
                                           sl_type type) {
-  sl_ranks admitted = sl_impl_admitted(round, router);
-  sl_telemetry *telemetry = router.telemetry;
-  sl_ranks live = sl_live(round);
-  sl_mask spoiled = sl_mask_if(0); /* elements that are bad on some rank */
-  sl_acc sum = sl_acc_zero(), weight_kept = sl_acc_zero();
-  int sources = 0, dropped = 0;
-
+  sl_ranks live = sl_live(round), admitted = sl_impl_admitted(router, &live);
+  sl_impl_findings found = sl_impl_no_findings();
   SL_IMPL_NO_UNROLL for (int first = 0; first < round->ranks; first += SL_BATCH) {
-    sl_u32 let_in = sl_impl_ranks_batch(admitted, first);
     sl_impl_weights weight =
         sl_impl_read_weights(router.weights, first, sl_impl_ranks_batch(live, first));
     sl_batch got = sl_receive(round, first);
-    sl_u32 bad_values[SL_BATCH];
-    SL_UNROLL for (int k = 0; k < SL_BATCH; k++) {
-      sl_mask offered = sl_and(got.present[k], inside);
-      sl_mask good = sl_within(got.pack[k], type, router.limit);
-      sl_mask bad = sl_and(offered, sl_not(good));
-      sl_mask keep = sl_and(good, sl_mask_if(sl_ptx_bit(let_in & round->impl.present, k)));
-
-      sum = sl_mask_fma(sum, got.pack[k], type, keep, weight.of[k]);
-      weight_kept = sl_mask_tally(weight_kept, type, keep, weight.of[k]);
-      spoiled = sl_or(spoiled, bad);
-      sources += (int)got.present[k].keep[0];
-
-      bad_values[k] = (sl_u32)sl_count(bad, type);
-      dropped +=
-          (int)sl_ptx_select(sl_ptx_bit(let_in, k), bad_values[k], (sl_u32)sl_count(offered, type));
-    }
-    if (telemetry == 0 || round->impl.relaying) continue;
-    SL_UNROLL for (int k = 0; k < SL_BATCH; k++) {
-      sl_impl_report(&telemetry->bad_per_rank[first + k], bad_values[k]);
-    }
+    sl_impl_assess_batch(&found, &got, first, round->impl.present, admitted, weight, router,
+                         !round->impl.relaying, inside, type);
   }
-  sl_impl_findings found = {sum, weight_kept, spoiled, sources, dropped};
   return found;
 }
 
-/* The sum of what the policy lets in. It also settles found->dropped. */
-SL_DEVICE sl_pack sl_impl_conclude(sl_impl_findings *found, sl_router router, sl_type type) {
-  if (router.mean) found->sum = sl_mean(found->sum, found->weight_kept, type);
-  sl_pack result = sl_narrow(found->sum, type);
-  if (router.policy == SL_DROP_ELEMENT) {
-    result = sl_select(sl_pack_zero(), result, type, found->spoiled);
-    found->dropped = found->sources * sl_count(found->spoiled, type);
-  }
-  return result;
-}
-
-/* Both of those, with the count of what was dropped. */
+/* The sum of what the policy lets in, with the count of what was dropped. */
 SL_DEVICE sl_pack sl_impl_judge(sl_round *round, sl_router router, sl_mask inside, sl_type type) {
   sl_impl_findings found = sl_impl_assess(round, router, inside, type);
   sl_pack result = sl_impl_conclude(&found, router, type);
@@ -105,10 +46,6 @@ SL_DEVICE sl_pack sl_impl_judge(sl_round *round, sl_router router, sl_mask insid
                    (sl_u64)found.dropped);
   }
   return result;
-}
-
-SL_DEVICE sl_u64 sl_impl_count_bad(sl_pack pack, sl_router router, sl_mask inside, sl_type type) {
-  return (sl_u64)sl_count(sl_and(inside, sl_not(sl_within(pack, type, router.limit))), type);
 }
 
 /* Counts what every rank can tell from a round's result, and makes that result finite. values is

@@ -2,39 +2,75 @@
 #ifndef SL_ROUTER_SCAN_H
 #define SL_ROUTER_SCAN_H
 
+#include "../channel/header.h"
 #include "route.h"
 
-/* Tells every rank whether this one is clean, on lane 0, and stores the set of those that are. */
-SL_DEVICE sl_status sl_impl_share_verdict(sl_channel channel, sl_ranks *clean, sl_bool is_clean,
-                                          sl_wire wire) {
-  sl_round round = sl_begin(channel, 0, wire);
-  sl_impl_require(&round, clean != 0, SL_INVALID);
-  sl_pack verdict = {{is_clean, 0, 0, 0}};
-  sl_broadcast(&round, verdict);
-
-  sl_ranks found = sl_ranks_first(0);
-  SL_IMPL_NO_UNROLL for (int first = 0; first < round.ranks; first += SL_BATCH) {
-    sl_batch got = sl_receive(&round, first);
-    SL_UNROLL for (int k = 0; k < SL_BATCH; k++) {
-      sl_bool passed = got.present[k].keep[0];
-      passed &= got.pack[k].word[0] != 0;
-      found = sl_ranks_with(found, (int)sl_ptx_select(passed, (sl_u32)(first + k), SL_MAX_RANKS));
-    }
+/* Tells the batch at first whether this rank is clean. */
+SL_DEVICE void sl_impl_send_verdict(const sl_channel *channel, sl_u32 call, int first, sl_u32 live,
+                                    sl_bool is_clean) {
+  live = sl_impl_bits_in_turn(channel, live);
+  SL_UNROLL for (int k = 0; k < SL_BATCH; k++) {
+    sl_impl_send_header_if(channel, live & 1U << k, sl_impl_peer_in_turn(channel, first, k), call,
+                           is_clean);
   }
-  if (clean != 0) *clean = found;
-  return sl_end(&round);
+}
+
+/* Returns the ranks of that batch that have said that they are clean. */
+SL_DEVICE sl_u32 sl_impl_receive_verdicts(const sl_channel *channel, sl_u32 call, int first,
+                                          sl_u32 live, sl_status *status) {
+  for (sl_impl_wait wait = sl_impl_no_wait();;) {
+    sl_impl_words verdicts;
+    sl_u32 late = sl_impl_poll_headers(channel, call, first, live, &verdicts), clean = 0;
+    SL_UNROLL for (int k = 0; k < SL_BATCH; k++) clean =
+        sl_ptx_or_if(verdicts.of[k] != 0, clean, 1U << k);
+    if (late == 0) return clean;
+    sl_status reason = sl_impl_keep_waiting(channel, &wait, *status);
+    if (reason == SL_OK) continue;
+    sl_impl_record_missing(channel, first, late);
+    sl_impl_record_fault(channel, reason, 0, call);
+    *status = reason;
+    return clean & ~late;
+  }
+}
+
+/* On a whole block: the verdicts cross as the call's header, and a thread takes a batch of ranks,
+ * which is a byte of *clean. */
+SL_DEVICE sl_status sl_impl_share_verdict(const sl_channel *channel, sl_ranks *clean,
+                                          sl_bool is_clean) {
+  sl_ptx_place here = sl_ptx_here();
+  sl_u32 call = sl_impl_header_number(channel, 1);
+  sl_status status = (sl_status)sl_ptx_load(&channel->impl.control->status);
+  sl_ranks live = sl_impl_ranks_if(channel->impl.control->live, status == SL_OK);
+  int own = (int)here.thread * SL_BATCH, step = (int)here.threads * SL_BATCH;
+  SL_IMPL_NO_UNROLL for (int done = own; done < channel->ranks; done += step) {
+    int first =
+        (sl_impl_first_in_turn(channel) + done) % ((channel->ranks + SL_BATCH - 1) & -SL_BATCH);
+    sl_impl_send_verdict(channel, call, first, sl_impl_ranks_batch(live, first), is_clean);
+  }
+  sl_ptx_block_sync(); /* every thread has read the call's number */
+  if (here.thread == 0) sl_impl_count_header(channel, 1, 1);
+
+  SL_IMPL_NO_UNROLL for (int first = own; first < SL_MAX_RANKS; first += step) {
+    sl_u32 sources = sl_impl_ranks_batch(live, first);
+    sl_u32 passed = first < channel->ranks
+                        ? sl_impl_receive_verdicts(channel, call, first, sources, &status)
+                        : 0;
+    sl_ptx_write_if(1, (char *)clean + first / SL_BATCH, 1, passed);
+  }
+  return status;
 }
 
 /* Judges this rank's whole input, and leaves the ranks that have no bad value in *router.clean for
- * a later kernel's sl_route.
+ * a later kernel's sl_route or sl_route_tiled.
  * Every thread of the grid calls it, once per launch; any grid works. The threads of a block meet
- * at one barrier, and the last block to finish runs a round on lane 0 and returns that round's
- * status.
- * Constant: type, wire. */
+ * at barriers, and the last block to finish exchanges the verdict and returns that exchange's
+ * status. It needs neither lanes nor tiles. Constant: type, wire. */
 SL_DEVICE sl_status sl_route_scan(sl_channel channel, sl_router router, const void *in,
                                   sl_u64 count, sl_type type, sl_wire wire) {
   sl_status refusal = sl_impl_admit(&channel, sl_impl_routing(type, SL_ONE_SHOT, wire));
   if (refusal != SL_OK) return refusal;
+  if (!sl_impl_has_shape(&channel, wire)) return sl_impl_fault(&channel, SL_BAD_WIRE);
+  if (router.clean == 0) return sl_impl_fault(&channel, SL_INVALID);
 
   sl_ptx_place here = sl_ptx_here();
   sl_bool bad = 0;
@@ -44,8 +80,8 @@ SL_DEVICE sl_status sl_route_scan(sl_channel channel, sl_router router, const vo
     bad |= sl_any(sl_and(sl_inside(index, count, type), sl_not(good)), type);
   }
   sl_u32 bad_blocks = 0;
-  if (!sl_impl_last_in_grid(&channel, bad, &bad_blocks)) return SL_OK;
-  return sl_impl_share_verdict(channel, router.clean, bad_blocks == 0, wire);
+  if (!sl_ptx_block_any(sl_impl_last_in_grid(&channel, bad, &bad_blocks))) return SL_OK;
+  return sl_impl_share_verdict(&channel, router.clean, !sl_ptx_block_any(bad_blocks != 0));
 }
 
 #endif

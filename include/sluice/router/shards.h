@@ -13,11 +13,11 @@ typedef struct sl_impl_home {
 
 SL_DEVICE sl_impl_home sl_impl_home_of(sl_router router, sl_u64 index, sl_u64 count, sl_type type,
                                        int ranks) {
-  sl_u64 tile = index / SL_IMPL_TILE_LANES;
+  sl_u64 tile = index / SL_IMPL_GROUP_LANES;
   sl_impl_home home;
   home.root = (int)(tile % (sl_u64)ranks);
   home.step = sl_impl_shard_packs(count, type, ranks);
-  home.sum_at = 1 + tile / (sl_u64)ranks * SL_IMPL_TILE_LANES + index % SL_IMPL_TILE_LANES;
+  home.sum_at = 1 + tile / (sl_u64)ranks * SL_IMPL_GROUP_LANES + index % SL_IMPL_GROUP_LANES;
   home.weight_at = home.sum_at + sl_impl_wide_packs(type) * home.step;
   home.marks_at = home.weight_at + (router.mean ? sl_impl_wide_packs(type) * home.step : 0);
   return home;

@@ -67,8 +67,8 @@ SL_IMPL_ANYWHERE sl_bool sl_impl_spoils(sl_router router) {
 
 /* The packs that a root has, which takes a warp's worth at a time. */
 SL_IMPL_ANYWHERE sl_u64 sl_impl_shard_packs(sl_u64 count, sl_type type, int ranks) {
-  sl_u64 row = (sl_u64)ranks * SL_IMPL_TILE_LANES;
-  return (sl_packs(count, type) + row - 1) / row * SL_IMPL_TILE_LANES;
+  sl_u64 row = (sl_u64)ranks * SL_IMPL_GROUP_LANES;
+  return (sl_packs(count, type) + row - 1) / row * SL_IMPL_GROUP_LANES;
 }
 
 /* The length of a shard, on nodes of `ranks` ranks. It starts at a multiple of 16 bytes. */

@@ -19,6 +19,13 @@ __global__ void RouteLl(Route args) {
                         args.algorithm, SL_LL));
 }
 
+template <sl_type kType>
+__global__ void __launch_bounds__(1024) RouteTiled(Route args) {
+  sl_form form = args.algorithm == SL_TWO_SHOT ? SL_FORM_TWO_SHOT : SL_FORM_ONE_SHOT;
+  Report(args, sl_route_tiled(args.channel, args.router, args.in, args.out, args.count, kType, form,
+                              args.channel.wire));
+}
+
 __global__ void Scan(Route args) {
   Report(args, sl_route_scan(args.channel, args.router, args.in, args.count, args.type,
                              args.channel.wire));
@@ -44,5 +51,6 @@ Kernel<Route> RouteKernel(sl_type type, sl_wire wire) {
   return wire == SL_LL ? KERNEL_FOR(type, RouteLl) : KERNEL_FOR(type, RouteSentinel);
 }
 
+Kernel<Route> TiledRouteKernel(sl_type type) { return KERNEL_FOR(type, RouteTiled); }
 Kernel<Route> ScanKernel() { return Scan; }
 Kernel<Route> RoutePackKernel() { return RoutePack; }

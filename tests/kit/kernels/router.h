@@ -1,4 +1,4 @@
-// Kernels around the ingress router's three entry points.
+// Kernels around the ingress router's entry points.
 #ifndef TESTS_KIT_KERNELS_ROUTER_H
 #define TESTS_KIT_KERNELS_ROUTER_H
 
@@ -18,6 +18,9 @@ struct Route {
 };
 
 Kernel<Route> RouteKernel(sl_type type, sl_wire wire);
+
+// It takes the wire format at run time, and the algorithm as a form.
+Kernel<Route> TiledRouteKernel(sl_type type);
 
 // These two take type and wire format at run time.
 Kernel<Route> ScanKernel();

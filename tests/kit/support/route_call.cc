@@ -62,11 +62,12 @@ RouteCall::RouteCall(const TestChannel &channel, Job job)
     unsigned blocks = shape.blocks.x * shape.blocks.y * shape.blocks.z;
     unsigned threads = shape.threads.x * shape.threads.y * shape.threads.z;
     channel.cluster().Fit(rank, ScanKernel(), blocks, threads);
-    Shape resident = channel.cluster().Fit(rank, Router(), blocks, threads);
+    Shape resident = channel.cluster().Fit(rank, Router(), blocks,
+                                           job_.tiled ? TileThreads(channel.ranks()) : threads);
     if (resident.blocks.x < blocks) shape.blocks = resident.blocks;
 
     auto mine = job_.in.begin() + (rank * bytes);
-    ranks_.push_back({shape,
+    ranks_.push_back({shape, job_.tiled ? resident : shape,
                       DeviceArray(std::vector<unsigned char>(mine, mine + bytes), job_.in_skew),
                       DeviceArray<unsigned char>(OutputBytes(job_), job_.out_skew),
                       DeviceArray(job_.weights), DeviceArray(std::vector<sl_telemetry>(1)),
@@ -75,6 +76,7 @@ RouteCall::RouteCall(const TestChannel &channel, Job job)
 }
 
 Kernel<Route> RouteCall::Router() const {
+  if (job_.tiled) return TiledRouteKernel(job_.type);
   return job_.by_pack ? RoutePackKernel() : RouteKernel(job_.type, channel_->wire());
 }
 
@@ -90,19 +92,21 @@ Route RouteCall::Args(int rank) const {
 }
 
 void RouteCall::Scan(int rank) const {
-  channel_->cluster().Launch(rank, ScanKernel(), ranks_[rank].shape, Args(rank));
+  channel_->cluster().Launch(rank, ScanKernel(), ranks_[rank].scan_shape, Args(rank));
 }
 
 void RouteCall::Route(int rank) const {
   channel_->cluster().Launch(rank, Router(), ranks_[rank].shape, Args(rank));
 }
 
-void RouteCall::LaunchAll() const {
+void RouteCall::LaunchOn(const std::vector<int> &ranks) const {
   if (job_.router.policy == SL_DROP_RANK || job_.router.policy == SL_DROP_ALL) {
-    for (int rank = 0; rank < channel_->ranks(); rank++) Scan(rank);
+    for (int rank : ranks) Scan(rank);
   }
-  for (int rank = 0; rank < channel_->ranks(); rank++) Route(rank);
+  for (int rank : ranks) Route(rank);
 }
+
+void RouteCall::LaunchAll() const { LaunchOn(FirstRanks(channel_->ranks())); }
 
 Routed RouteCall::Result(int rank) const {
   const Rank &mine = ranks_[rank];
@@ -113,8 +117,11 @@ Routed RouteCall::Result(int rank) const {
 std::vector<int> RouteCall::Clean(int rank) const { return Members(ranks_[rank].clean.Read()[0]); }
 
 void RouteCall::ExpectReference() const {
-  Routed want = Reference(job_);
-  for (int rank = 0; rank < channel_->ranks(); rank++) {
+  ExpectOn(FirstRanks(channel_->ranks()), Reference(job_));
+}
+
+void RouteCall::ExpectOn(const std::vector<int> &ranks, const Routed &want) const {
+  for (int rank : ranks) {
     SCOPED_TRACE(testing::Message() << "rank " << rank);
     Routed got = Result(rank);
     ASSERT_EQ(got.status, SL_OK);

@@ -24,6 +24,7 @@ struct Job {
   bool in_place = false;
   sl_algorithm algorithm = SL_ONE_SHOT;
   bool by_pack = false;  // sl_receive_routed instead of sl_route
+  bool tiled = false;    // sl_route_tiled instead, whose blocks have the planned threads
   bool telemetry = true;
   bool clean = true;  // whether router.clean is set
   size_t in_skew = 0;
@@ -49,16 +50,18 @@ class RouteCall {
   void Route(int rank) const;
 
   // Scans if the policy needs it, then routes.
+  void LaunchOn(const std::vector<int> &ranks) const;
   void LaunchAll() const;
 
   // These read what the kernels left.
   Routed Result(int rank) const;
   std::vector<int> Clean(int rank) const;
+  void ExpectOn(const std::vector<int> &ranks, const Routed &want) const;
   void ExpectReference() const;
 
  private:
   struct Rank {
-    Shape shape;
+    Shape scan_shape, shape;
     DeviceArray<unsigned char> in, out;
     DeviceArray<float> weights;
     DeviceArray<sl_telemetry> telemetry;

@@ -9,6 +9,17 @@ sl_config Config(sl_u32 lanes, sl_wire wire, sl_multicast multicast, sl_u32 time
   return config;
 }
 
+sl_config WithTiles(sl_config config, sl_u32 tiles) {
+  config.tiles = tiles;
+  return config;
+}
+
+unsigned TileThreads(int ranks) { return sl_impl_tiling_for(ranks).threads; }
+
+size_t TileBytes(int ranks, sl_form form) {
+  return size_t{SL_PACK_BYTES} * sl_impl_tile_packs(sl_impl_tiling_for(ranks), ranks, form);
+}
+
 TestChannel::TestChannel(Cluster cluster, sl_config config)
     : cluster_(std::move(cluster)), owners_(cluster_.ranks()) {
   bool multicast = cluster_.link() == Link::kMulticast;

@@ -14,6 +14,13 @@ constexpr sl_u32 kHastyMs = 250;      // for waits that should give up
 sl_config Config(sl_u32 lanes, sl_wire wire = SL_SENTINEL,
                  sl_multicast multicast = SL_MULTICAST_AUTO, sl_u32 timeout_ms = kPatientMs);
 
+sl_config WithTiles(sl_config config, sl_u32 tiles);
+
+// What a plan gives tiles on so many ranks: the threads of a block, and the bytes of a message that
+// one tile of a form holds.
+unsigned TileThreads(int ranks);
+size_t TileBytes(int ranks, sl_form form);
+
 class TestChannel {
  public:
   // Makes the channel that suits the cluster's link.

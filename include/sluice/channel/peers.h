@@ -1,0 +1,80 @@
+/* What a kernel may know of its peers at compile time, and the order in which it sends to them.
+ *
+ * If every rank stored to rank 0 first, rank 0's link would take all the first stores while the
+ * others stood idle. So a rank starts at the next one. It goes round that rank's batch, and then
+ * round the further batches, each from the same place. */
+#ifndef SL_CHANNEL_PEERS_H
+#define SL_CHANNEL_PEERS_H
+
+#include "../base/ranks.h"
+#include "../ptx/scalar.h"
+#include "tile_layout.h"
+
+/* The channel with its number of ranks as a literal, which unrolls the loops over ranks and frees
+ * the polls of their predicates. If the channel has another number, its rounds and tiles fault with
+ * SL_BAD_WIRE.
+ * Constant: ranks. */
+SL_DEVICE sl_channel sl_with_ranks(sl_channel channel, int ranks) {
+  channel.ranks = channel.impl.slots.ranks = ranks;
+  channel.impl.tiling = sl_impl_tiling_for(ranks);
+  if (ranks <= SL_BATCH) channel.impl.first_batch = 0;
+  return channel;
+}
+
+/* The channel for a kernel that always sends by unicast, and so holds no code for multicast. */
+SL_DEVICE sl_channel sl_without_multicast(sl_channel channel) {
+  channel.impl.slots.multicast = 0;
+  channel.impl.unicasts = 1;
+  return channel;
+}
+
+SL_DEVICE int sl_impl_members(sl_ranks set) {
+  return (int)(sl_ptx_popcount(set.word[0]) + sl_ptx_popcount(set.word[1]));
+}
+
+/* The member of a set that has n members before it; `ranks` if there is none below that. */
+SL_DEVICE int sl_impl_nth_rank(sl_ranks set, int ranks, int n) {
+  int rank = 0;
+  SL_IMPL_NO_UNROLL for (; rank < ranks; rank++) {
+    n -= (int)sl_ranks_has(set, rank);
+    if (n < 0) break;
+  }
+  return rank;
+}
+
+/* A bit for each rank that the channel has in the batch at first. */
+SL_DEVICE sl_u32 sl_impl_batch_of(int ranks, int first) {
+  int left = ranks - first;
+  return left < SL_BATCH ? ~(~0U << (left & 31)) : SL_IMPL_FULL_BATCH;
+}
+
+/* The batches in the order of the sends, each by its first rank, and then -1. */
+SL_DEVICE int sl_impl_first_in_turn(const sl_channel *channel) {
+  __builtin_assume(channel->impl.first_batch >= 0);
+  return channel->impl.first_batch;
+}
+
+SL_DEVICE int sl_impl_next_in_turn(const sl_channel *channel, int first) {
+  first = first + SL_BATCH < channel->ranks ? first + SL_BATCH : 0;
+  return first == channel->impl.first_batch ? -1 : first;
+}
+
+/* The rank that gets the k-th send of that batch. It may be past the last. */
+SL_DEVICE int sl_impl_peer_in_turn(const sl_channel *channel, int first, int k) {
+  sl_impl_words order = channel->impl.order;
+  return first + (int)(order.of[k] / SL_IMPL_PITCH_BYTES);
+}
+
+/* What `at` is in rank 0's copy, in that rank's. */
+SL_DEVICE char *sl_impl_copy_in_turn(const sl_channel *channel, char *at, int first, int k) {
+  sl_impl_words order = channel->impl.order;
+  at += channel->impl.slots.stride * (sl_u32)first;
+  return sl_ptx_offset(at, order.of[k], channel->impl.pitch);
+}
+
+/* A batch's bits in the order of the sends. Those above the eighth mean nothing. */
+SL_DEVICE sl_u32 sl_impl_bits_in_turn(const sl_channel *channel, sl_u32 bits) {
+  return bits * (1U << SL_BATCH | 1) >> channel->impl.rotation;
+}
+
+#endif

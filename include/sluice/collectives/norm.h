@@ -1,0 +1,256 @@
+/* All-reduce, residual add, RMSNorm and FP8 in one call, on tiles.
+ *
+ *   __global__ void layer(sl_channel channel, const void *in, sl_norm norm) {
+ *     sl_all_reduce_norm(sl_with_ranks(channel, 8), sl_keep_all(), in, norm, SL_BF16,
+ *                        SL_FORM_ONE_SHOT, SL_SENTINEL);
+ *   }
+ *
+ * Each step rounds as it would unfused, and a row's squares are added in sl_row_squares' order. So
+ * the bits are those of sl_all_reduce, sl_add_residual, sl_row_squares, sl_normalize and
+ * sl_e4m3_quantize_row, for any number of tokens, any grid and either form.
+ *
+ * A row is cut into tiles, and neighbouring blocks take one each, so that even a single token is
+ * polled by many multiprocessors. Their warps then meet in this GPU's memory: each stores the
+ * squares of its 32 packs in a word of its own, and polls the words of the whole row.
+ *
+ * Those words are triple-buffered. The row's first warp clears a stage once it has seen every word
+ * of the next, which proves that all have read it. The others write it again only after they have
+ * seen that warp's word of the stage after that. */
+#ifndef SL_COLLECTIVES_NORM_H
+#define SL_COLLECTIVES_NORM_H
+
+#include "../channel/tile_exchange.h"
+#include "../fuse/fp8.h"
+#include "../fuse/norm.h"
+
+/* One thread's place in its row. */
+typedef struct sl_impl_row {
+  char *words;  /* its lane's four, in stage 0 */
+  sl_u32 stage; /* in bytes */
+  sl_u32 warp, warps;
+} sl_impl_row;
+
+SL_DEVICE sl_u32 sl_impl_row_lane(void) { return sl_impl_tile_thread() % SL_IMPL_WARP; }
+
+SL_DEVICE sl_u32 *sl_impl_next_stage_at(const sl_impl_row *row) {
+  return (sl_u32 *)(row->words - sl_impl_row_lane() * SL_PACK_BYTES + 3 * SL_IMPL_ROW_STAGE_BYTES);
+}
+
+/* Gives a whole warp one status. */
+SL_DEVICE sl_bool sl_impl_warp_is_ok(sl_tile *tile) {
+  if (sl_ptx_ballot(SL_IMPL_WHOLE_WARP, tile->status != SL_OK) == 0) return 1;
+  tile->status = (sl_status)sl_ptx_warp_max((sl_u32)tile->status);
+  return 0;
+}
+
+/* The sum or the maximum, over a row's threads, of a value that is not negative. A word crosses
+ * with its sign bit set, so that 0 means that it has not come. Returns false, in the whole warp,
+ * after a fault. */
+SL_DEVICE sl_bool sl_impl_fold_row(sl_tile *tile, sl_impl_row *row, float *value,
+                                   sl_impl_fold fold) {
+  sl_u32 lane = sl_impl_row_lane();
+  char *words = row->words + row->stage;
+  sl_u32 mine = sl_ptx_bits(sl_impl_fold_team(*value, SL_IMPL_WARP, fold)) | SL_PTX_SIGN_BIT;
+  sl_ptx_store_if(lane == row->warp % SL_IMPL_WARP, words + row->warp / SL_IMPL_WARP * 4, 4, mine);
+
+  sl_pack got;
+  for (sl_impl_wait wait = sl_impl_no_wait();;) {
+    got = sl_ptx_load_4x32_if(1, words, sl_pack_zero());
+    sl_u32 come = 0;
+    SL_UNROLL for (int w = 0; w < 4; w++) come += got.word[w] >> 31;
+    if (sl_ptx_ballot(SL_IMPL_WHOLE_WARP, come * SL_IMPL_WARP + lane < row->warps) == 0) break;
+    if (!sl_impl_check_is_due(&wait)) continue;
+
+    /* A block that has a fault stores no word. */
+    tile->status = (sl_status)sl_ptx_load(&tile->impl.channel.impl.control->status);
+    sl_status reason = sl_impl_check_wait(&tile->impl.channel, &wait, 1, SL_OK);
+    if (tile->status == SL_OK && reason != SL_OK) sl_impl_tile_fault(tile, reason);
+    if (!sl_impl_warp_is_ok(tile)) return 0;
+  }
+
+  sl_u64 total = sl_ptx_bits(sl_ptx_magnitude(sl_ptx_float(got.word[0])));
+  SL_UNROLL for (int w = 1; w < 4; w++) {
+    total =
+        sl_impl_fold_pair(total, sl_ptx_bits(sl_ptx_magnitude(sl_ptx_float(got.word[w]))), fold);
+  }
+  *value = sl_impl_fold_team(sl_ptx_float((sl_u32)total), SL_IMPL_WARP, fold);
+  return 1;
+}
+
+/* After a fold: clears the stage before, and moves on to the next. A fence must come before the
+ * next fold, and pairs with the other warps' polls of that: the clearing lands first. */
+SL_DEVICE void sl_impl_turn_row(sl_impl_row *row) {
+  sl_u32 step = SL_IMPL_ROW_STAGE_BYTES, before = row->stage == 0 ? 2 * step : row->stage - step;
+  row->stage = 3 * step - row->stage - before;
+  if (row->warp != 0) return;
+  sl_ptx_store_4x32_if(1, row->words + before, sl_pack_zero());
+  sl_ptx_store_if(sl_impl_row_lane() == 0, sl_impl_next_stage_at(row), 4, row->stage);
+}
+
+/* In one-shot: hands the block's pieces to its first threads, as packs. */
+SL_DEVICE sl_pack sl_impl_join_pieces(sl_tile *tile, sl_pack piece) {
+  SL_PTX_SHARED sl_pack packs[SL_IMPL_TILE_THREADS / 4];
+  sl_u32 thread = sl_impl_tile_thread();
+  ((sl_u32 *)packs)[thread] = piece.word[0];
+  sl_impl_share_status(tile);
+  return ((const sl_pack *)packs)[thread % (SL_IMPL_TILE_THREADS / 4)];
+}
+
+/* One thread's pack of a token. */
+typedef struct sl_impl_norm_pack {
+  sl_u64 token;
+  sl_u32 index;
+  int bytes; /* that lie in the row */
+  char *out, *residual_out;
+  sl_u32 whole; /* a bit for each of those two that takes one store */
+  sl_pack residual;
+  sl_acc gain;
+  float scale; /* for SL_PER_TENSOR */
+} sl_impl_norm_pack;
+
+/* Does, before the wait, all that needs no sum. */
+SL_DEVICE sl_impl_norm_pack sl_impl_prepare_norm(const sl_tile *tile, sl_norm norm, sl_u32 token,
+                                                 sl_u32 index) {
+  sl_type type = tile->impl.type;
+  sl_u64 offset = ((sl_u64)token * norm.hidden << sl_impl_type_shift(type)) + index * SL_PACK_BYTES;
+  sl_impl_norm_pack mine;
+  mine.token = token;
+  mine.index = index;
+  mine.bytes = sl_impl_bytes_from(tile, 1, sl_impl_tile_thread() * SL_PACK_BYTES);
+  mine.residual = sl_impl_read_run((const char *)norm.residual + offset, SL_PACK_BYTES,
+                                   norm.residual != 0 ? mine.bytes : 0, type);
+  mine.gain = sl_widen(sl_impl_read_run((const char *)norm.gain + index * SL_PACK_BYTES,
+                                        SL_PACK_BYTES, mine.bytes, type),
+                       type);
+  mine.scale = sl_ptx_float(
+      sl_ptx_read_if(norm.codes != 0 && norm.scaling == SL_PER_TENSOR, norm.scales, 4, 0));
+  mine.out = (char *)sl_ptx_pin_pointer((char *)norm.out + offset);
+  mine.residual_out = (char *)sl_ptx_pin_pointer((char *)norm.residual_out + offset);
+  sl_bool first = norm.out != 0 && sl_impl_is_one_access(mine.out, SL_PACK_BYTES, mine.bytes);
+  sl_bool second =
+      norm.residual_out != 0 && sl_impl_is_one_access(mine.residual_out, SL_PACK_BYTES, mine.bytes);
+  mine.whole = sl_ptx_pin_u32((sl_u32)first | (sl_u32)second << 1);
+  return mine;
+}
+
+SL_DEVICE void sl_impl_quantize_pack(sl_tile *tile, sl_impl_row *row, sl_norm norm,
+                                     const sl_impl_norm_pack *mine, sl_pack out) {
+  sl_type type = tile->impl.type;
+  sl_acc values = sl_widen(out, type);
+  float scale = mine->scale, peak = sl_peak(values, type);
+  if (norm.scaling == SL_PER_GROUP) {
+    sl_u32 span = SL_E4M3_GROUP / (sl_u32)sl_elements(type),
+           groups = (norm.hidden - 1) / SL_E4M3_GROUP + 1;
+    scale = sl_e4m3_scale(sl_warp_max(peak, (int)span));
+    if (mine->index % span == 0 && mine->bytes > 0)
+      norm.scales[mine->token * groups + mine->index / span] = scale;
+  } else if (norm.scaling == SL_PER_TOKEN) {
+    sl_ptx_fence_gpu(); /* as sl_impl_turn_row asks */
+    if (!sl_impl_fold_row(tile, row, &peak, SL_IMPL_MAX_F32)) return;
+    sl_impl_turn_row(row);
+    scale = sl_e4m3_scale(peak);
+    if (mine->index == 0) norm.scales[mine->token] = scale;
+  }
+  sl_e4m3_store((char *)norm.codes + mine->token * norm.hidden, mine->index, norm.hidden, type,
+                sl_e4m3_quantize(values, scale));
+}
+
+/* All that follows the sum, for a warp that has packs of the row. */
+SL_DEVICE void sl_impl_finish_norm(sl_tile *tile, sl_impl_row *row, sl_norm norm,
+                                   const sl_impl_norm_pack *mine, sl_pack sum) {
+  sl_type type = tile->impl.type;
+  sl_pack x = sl_impl_add_rounded(sum, mine->residual, type);
+  float squares = sl_add_squares(0, x, type);
+  if (!sl_impl_fold_row(tile, row, &squares, SL_IMPL_SUM_F32)) return;
+
+  sl_pack out =
+      sl_narrow(sl_impl_scale(sl_widen(x, type), sl_rms_factor(squares, norm.hidden, norm.epsilon),
+                              mine->gain),
+                type);
+  sl_ptx_write_pack_if(sl_ptx_bit(mine->whole, 0), mine->out, out);
+  sl_ptx_write_pack_if(sl_ptx_bit(mine->whole, 1), mine->residual_out, x);
+  if (mine->whole != 3) {
+    if (norm.out != 0 && (mine->whole & 1) == 0)
+      sl_impl_write_parts(mine->out, SL_PACK_BYTES, mine->bytes, type, out);
+    if (norm.residual_out != 0 && (mine->whole & 2) == 0)
+      sl_impl_write_parts(mine->residual_out, SL_PACK_BYTES, mine->bytes, type, x);
+  }
+  sl_impl_turn_row(row);
+  if (norm.codes != 0) sl_impl_quantize_pack(tile, row, norm, mine, out);
+}
+
+/* parts is the tiles of a row, and blocks how many of the grid's have a slot. */
+SL_DEVICE sl_impl_objection sl_impl_object_to_norm(const sl_channel *channel, sl_norm norm,
+                                                   sl_type type, sl_form form, sl_u32 parts,
+                                                   sl_u32 blocks) {
+  if (!sl_impl_is_short_float(type)) return SL_IMPL_NORM_FLOATS_ONLY;
+  if (form != sl_impl_either_shot(form)) return SL_IMPL_WRONG_FORM;
+  sl_bool scaled = norm.scales != 0 && (sl_u32)norm.scaling <= SL_PER_TENSOR;
+  if (norm.hidden == 0 || norm.gain == 0 || (norm.codes != 0 && !scaled))
+    return SL_IMPL_NORM_SETTINGS;
+  if (sl_packs(norm.hidden, type) > SL_IMPL_MOST_ROW_PACKS) return SL_IMPL_NORM_ROW_TOO_LONG;
+  if (form == SL_FORM_ONE_SHOT && !sl_impl_polls_directly(channel->ranks))
+    return SL_IMPL_NORM_NEEDS_TWO_SHOT;
+  return channel->tiles != 0 && blocks < parts ? SL_IMPL_NORM_NEEDS_WHOLE_ROW : SL_IMPL_ACCEPTED;
+}
+
+/* Sums norm.tokens rows over the ranks as sl_all_reduce_tiled does, and is called as that is. Then
+ * it adds the residual, normalises and quantises, and writes what `norm` asks for. out may be in. A
+ * row that lacks a sum is not written at all. type is SL_F32, SL_F16 or SL_BF16.
+ * Constant: type, form, wire. */
+SL_DEVICE sl_status sl_all_reduce_norm(sl_channel channel, sl_filter filter, const void *in,
+                                       sl_norm norm, sl_type type, sl_form form, sl_wire wire) {
+  sl_ptx_line here = sl_ptx_along_x();
+  sl_form shot = sl_impl_either_shot(form);
+  sl_u32 elements = (sl_u32)sl_elements(type), packs = (sl_u32)sl_packs(norm.hidden, type);
+  sl_u32 width = sl_impl_row_tile_packs(channel.impl.tiling, channel.ranks, shot);
+  sl_u32 parts = packs <= width ? 1 : (packs - 1) / width + 1,
+         blocks = sl_ptx_least(here.blocks, channel.tiles);
+  sl_u32 request = sl_impl_tile_request(type, SL_SUM, shot, wire) | sl_impl_filter_flags(filter);
+
+  /* The walk is over rows that are padded to whole tiles, with the slots and blocks of whole rows.
+   */
+  sl_u64 padded = (sl_u64)norm.tokens * parts *
+                  (sl_impl_tile_packs(channel.impl.tiling, channel.ranks, shot) * elements);
+  sl_tile tile =
+      sl_impl_start_tiles(channel, padded, type, shot, wire, request,
+                          sl_impl_object_to_norm(&channel, norm, type, form, parts, blocks));
+  sl_u32 token = here.block / parts, part = here.block - token * parts;
+  if (!tile.open || (token + 1) * parts > blocks) return tile.status;
+
+  sl_u32 start = part * width * elements, index = part * width + here.thread;
+  sl_impl_row row = {channel.impl.row_sums + (sl_u64)(here.block - part) * SL_IMPL_ROW_SUMS_BYTES +
+                         sl_impl_row_lane() * SL_PACK_BYTES,
+                     0, index / SL_IMPL_WARP, (packs - 1) / SL_IMPL_WARP + 1};
+  row.stage = sl_ptx_load(sl_impl_next_stage_at(&row));
+  int shift = sl_impl_type_shift(type);
+  sl_pack sum = sl_pack_zero();
+  SL_IMPL_NO_UNROLL for (;;) {
+    sl_u64 row_at = (sl_u64)token * norm.hidden << shift;
+    sl_impl_place_tile(&tile, 0, sl_ptx_least(norm.hidden - start, width * elements));
+    sl_tile_send(&tile, sl_tile_load(&tile, (const char *)in + row_at + (start << shift)));
+    sl_impl_norm_pack mine = sl_impl_prepare_norm(&tile, norm, token, index);
+    sl_pack result = sl_tile_reduce(&tile, filter, SL_SUM);
+    /* A weight that is not finite would turn the zeros past the row's end into NaN. */
+    if (filter.weights != 0) result = sl_select(result, sl_pack_zero(), type, tile.inside);
+    if (shot == SL_FORM_ONE_SHOT) {
+      sum = sl_impl_join_pieces(&tile, result);
+    } else if (tile.impl.has_pack || tile.impl.skipped == 0) {
+      sum = result;
+    }
+    sl_bool finishes = here.thread < width && row.warp < row.warps && !sl_impl_tile_repeats(&tile);
+    if (finishes && (shot == SL_FORM_ONE_SHOT ? tile.status == SL_OK : sl_impl_warp_is_ok(&tile)))
+      sl_impl_finish_norm(&tile, &row, norm, &mine, sum);
+
+    parts = sl_ptx_pin_u32(parts);
+    tile.impl.slots = channel.tiles / parts * parts;
+    tile.impl.blocks = blocks / parts * parts;
+    sl_tile_next(&tile);
+    if (!tile.open) break;
+    sl_ptx_fence_gpu(); /* as sl_impl_turn_row asks */
+    token = tile.impl.number / parts;
+  }
+  return tile.status;
+}
+
+#endif

@@ -1,0 +1,79 @@
+/* Internal: the router's verdict on the values that have arrived, for rounds and tiles alike. */
+#ifndef SL_ROUTER_JUDGE_H
+#define SL_ROUTER_JUDGE_H
+
+#include "../pack/filter.h"
+#include "types.h"
+
+SL_DEVICE void sl_impl_report(sl_u64 *counter, sl_u64 amount) {
+  sl_ptx_count_if(amount != 0, counter, amount);
+}
+
+SL_DEVICE sl_bool sl_impl_needs_scan(sl_router router) {
+  return router.policy == SL_DROP_RANK || router.policy == SL_DROP_ALL;
+}
+
+/* The ranks whose good values the policy lets in. */
+SL_DEVICE sl_ranks sl_impl_admitted(sl_router router, const sl_ranks *live) {
+  if (!sl_impl_needs_scan(router) || router.clean == 0) return sl_ranks_first(SL_MAX_RANKS);
+  sl_ranks clean = *router.clean;
+  return sl_impl_ranks_if(clean,
+                          (router.policy == SL_DROP_RANK) | sl_impl_ranks_cover(clean, *live));
+}
+
+/* What the packs of some ranks come to, before any rounding. */
+typedef struct sl_impl_findings {
+  sl_acc sum, weight_kept;
+  sl_mask spoiled; /* elements that are bad on some rank */
+  int sources, dropped;
+} sl_impl_findings;
+
+SL_DEVICE sl_impl_findings sl_impl_no_findings(void) {
+  sl_impl_findings found = {sl_acc_zero(), sl_acc_zero(), sl_mask_if(0), 0, 0};
+  return found;
+}
+
+/* Judges the batch at first, and adds the good values of the admitted sources in `summed`. If
+ * `reports`, each source's bad values go to the telemetry. */
+SL_DEVICE void sl_impl_assess_batch(sl_impl_findings *found, const sl_batch *got, int first,
+                                    sl_u32 summed, sl_ranks admitted, sl_impl_weights weight,
+                                    sl_router router, sl_bool reports, sl_mask inside,
+                                    sl_type type) {
+  sl_u32 let_in = sl_impl_ranks_batch(admitted, first), bad_values[SL_BATCH];
+  SL_UNROLL for (int k = 0; k < SL_BATCH; k++) {
+    sl_mask offered = sl_and(got->present[k], inside);
+    sl_mask good = sl_within(got->pack[k], type, router.limit);
+    sl_mask bad = sl_and(offered, sl_not(good));
+    sl_mask keep = sl_and(good, sl_mask_if(sl_ptx_bit(let_in & summed, k)));
+
+    found->sum = sl_mask_fma(found->sum, got->pack[k], type, keep, weight.of[k]);
+    found->weight_kept = sl_mask_tally(found->weight_kept, type, keep, weight.of[k]);
+    found->spoiled = sl_or(found->spoiled, bad);
+    found->sources += (int)got->present[k].keep[0];
+
+    bad_values[k] = (sl_u32)sl_count(bad, type);
+    found->dropped +=
+        (int)sl_ptx_select(sl_ptx_bit(let_in, k), bad_values[k], (sl_u32)sl_count(offered, type));
+  }
+  if (router.telemetry == 0 || !reports) return;
+  SL_UNROLL for (int k = 0; k < SL_BATCH; k++) {
+    sl_impl_report(&router.telemetry->bad_per_rank[first + k], bad_values[k]);
+  }
+}
+
+/* The sum of what the policy lets in. It also settles found->dropped. */
+SL_DEVICE sl_pack sl_impl_conclude(sl_impl_findings *found, sl_router router, sl_type type) {
+  if (router.mean) found->sum = sl_mean(found->sum, found->weight_kept, type);
+  sl_pack result = sl_narrow(found->sum, type);
+  if (router.policy == SL_DROP_ELEMENT) {
+    result = sl_select(sl_pack_zero(), result, type, found->spoiled);
+    found->dropped = found->sources * sl_count(found->spoiled, type);
+  }
+  return result;
+}
+
+SL_DEVICE sl_u64 sl_impl_count_bad(sl_pack pack, sl_router router, sl_mask inside, sl_type type) {
+  return (sl_u64)sl_count(sl_and(inside, sl_not(sl_within(pack, type, router.limit))), type);
+}
+
+#endif

@@ -1,0 +1,101 @@
+// The calls in which not every rank has data for every other: what their headers catch and allow.
+#include "tests/collectives/call.h"
+#include "tests/hazards/support/reduce_call.h"
+
+namespace {
+
+using OneWay = LinkAndWireTest;
+
+TestChannel Hasty(Link link, sl_wire wire) { return {Cluster(link, 3), wire, 4, kHastyMs}; }
+
+void ExpectMismatch(const TestChannel &channel, const CollectiveCall &call, int a, int b) {
+  call.LaunchAll();
+  channel.cluster().Wait();
+  for (const auto &[rank, peer] : {std::pair(a, b), std::pair(b, a)}) {
+    EXPECT_EQ(call.Status(rank), SL_MISMATCH);
+    EXPECT_EQ(channel.Fault(rank).status, SL_MISMATCH);
+    EXPECT_TRUE(Mentions(sl_last_error(), "not what its peer expects; compare with rank"));
+    EXPECT_TRUE(Contains(channel.Fault(rank).missing, peer));
+  }
+}
+
+TEST_P(OneWay, AReceiveFromARankThatSendsElsewhereIsAMismatch) {
+  TestChannel channel = Hasty(link(), wire());
+  CollectiveJob job(Kind::kSendReceive, SL_BF16, 20);
+  job.to = {1, -1, -1};
+  CollectiveCall call(channel, job);
+  call.Args(2).from = 0;
+  ExpectMismatch(channel, call, 0, 2);
+  EXPECT_TRUE(call.Untouched(2));
+}
+
+TEST_P(OneWay, CountsThatDifferByOneElementAreAMismatch) {
+  TestChannel channel = Hasty(link(), wire());
+  CollectiveCall call(channel, {Kind::kAllToAllV, SL_F32, 15});
+  sl_u64 sent = 0;
+  channel.cluster().Use(1);
+  Must(cudaMemcpy(&sent, call.Args(1).tables + 2, sizeof sent, cudaMemcpyDeviceToHost));
+  sent = sent == 0 ? 1 : sent - 1;
+  Upload(const_cast<sl_u64 *>(call.Args(1).tables) + 2, &sent, sizeof sent);
+  ExpectMismatch(channel, call, 1, 2);
+}
+
+TEST_P(OneWay, TwoRootsOfABroadcastAreAMismatch) {
+  TestChannel channel = Hasty(link(), wire());
+  CollectiveCall call(channel, {Kind::kBroadcast, SL_F32, 9});
+  call.Args(2).root = 2;
+  ExpectMismatch(channel, call, 0, 2);
+}
+
+// A ring that is cut, a ring in which nobody listens, and a pair of which one listens.
+TEST_P(OneWay, WhatIsNotAskedForIsDiscardedAndReachesNoLaterCall) {
+  for (int ranks : {3, 9}) {
+    std::vector<CollectiveJob> jobs;
+    for (size_t packs : {3, 7, 8, 13}) {
+      for (int kind = 0; kind < 3; kind++) {
+        CollectiveJob job(Kind::kSendReceive, SL_BF16, 8 * packs);
+        job.ignoring = kind == 1 ? FirstRanks(ranks) : std::vector{0};
+        job.shapes = {{1, 4}, {1, 1}};
+        job.salt = jobs.size();
+        if (kind == 2) job.to.assign(ranks, -1);
+        if (kind == 2) std::tie(job.to.front(), job.to.back()) = std::pair(ranks - 1, 0);
+        jobs.push_back(job);
+      }
+      jobs.emplace_back(Kind::kAllGather, SL_F16, 8 * packs);
+    }
+    ExpectRight(TestChannel(Cluster(link(), ranks), wire(), 4), jobs);
+  }
+}
+
+INSTANTIATE_TEST_SUITE_P(, OneWay, LinkAndWireTest::Params(), LinkAndWireTest::ParamName);
+
+using OneWayOverLl = testing::TestWithParam<Link>;
+
+// One-way rounds write only some slots, so the others could keep a flag for 2^32 rounds.
+TEST_P(OneWayOverLl, AnOldRoundIsNotAcceptedAfterTheEpochHasWrapped) {
+  for (CollectiveJob one_way : {CollectiveJob(Kind::kSendReceive, SL_BF16, 32),
+                                CollectiveJob(Kind::kBroadcast, SL_F32, 16, SL_TWO_SHOT),
+                                CollectiveJob(Kind::kReduce, SL_F16, 32)}) {
+    TestChannel channel(Cluster(GetParam(), 3), SL_LL, 1);
+    CollectiveJob job(Kind::kAllReduce, SL_F32, 8);
+    ExpectRight(channel, {job});  // epochs 0 and 1
+    one_way.to = {1, -1, -1};
+    for (sl_u32 epoch : {0x7FFFFFFCU, 0xFFFFFFFCU}) {
+      SetFirstLanesEpoch(channel, epoch);
+      ExpectRight(channel, {one_way});
+    }
+
+    job.salt = 1;
+    CollectiveCall again(channel, job);
+    again.LaunchOn({0, 1});
+    ExpectWaiting(channel, 1);
+    again.Launch(2);
+    channel.cluster().Wait();
+    EXPECT_TRUE(again.Right());
+  }
+}
+
+INSTANTIATE_TEST_SUITE_P(, OneWayOverLl, testing::ValuesIn(kLinks),
+                         [](const auto &link) { return Name(link.param); });
+
+}  // namespace

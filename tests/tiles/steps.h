@@ -1,0 +1,47 @@
+// Kernels that take a tile's steps themselves, as a user's would. They are built with SL_DEBUG.
+#ifndef TESTS_TILES_STEPS_H
+#define TESTS_TILES_STEPS_H
+
+#include <sluice/types.h>
+
+#include <cstdint>
+
+#include "tests/kit/kernels/kernel.h"
+
+// Element i of the f32 sum takes source r, with the weight r + 1, if bit r % 32 of routes[i] is
+// set. Then the thread that gets it adds i.
+struct Routing {
+  sl_channel channel;
+  sl_form form;
+  const float *in;
+  const sl_u32 *routes;
+  float *out;
+  sl_u64 count;
+};
+Kernel<Routing> RoutingKernel();
+
+enum class Slip : std::uint8_t {
+  kNone,
+  kWaitWithoutSending,
+  kReceiveBeforeWaiting,
+  kReceivePastTheLastRank,
+  kRelayWithoutWaiting,
+  kNextWithoutRelaying,
+  kReduce,  // a slip only in gather
+  kLeaveEarly,
+  kWalkTwice
+};
+
+// Sums f32 in place, for a channel that it takes to have `ranks` ranks and this wire format.
+struct Walk {
+  sl_channel channel;
+  int ranks;
+  sl_wire wire;
+  sl_form form;
+  Slip slip;
+  float *data;
+  sl_u64 count;
+};
+Kernel<Walk> WalkKernel();
+
+#endif

@@ -1,0 +1,191 @@
+// A kernel of one's own on tiles gives the right sums, and each mistake in it is a named fault.
+#include "tests/tiles/steps.h"
+
+#include <cmath>
+
+#include "tests/collectives/call.h"
+#include "tests/hazards/support/reduce_call.h"
+
+namespace {
+
+float Input(int rank, size_t i) { return Ordinary(Hash(rank, i)); }
+
+void ExpectRouted(const TestChannel &channel, sl_form form, const std::vector<int> &live) {
+  SCOPED_TRACE(testing::Message() << "form " << form);
+  size_t count = (TileBytes(channel.ranks(), form) / sizeof(float) * 5 / 2) + 1;
+  size_t chunks = form == SL_FORM_SCATTER ? channel.ranks() : 1;
+  std::vector<sl_u32> routes(count);
+  for (size_t i = 0; i < count; i++) routes[i] = Hash(i, form);
+
+  struct Rank {
+    Shape shape;
+    DeviceArray<float> in, out;
+    DeviceArray<sl_u32> routes;
+  };
+  std::vector<Rank> ranks;
+  for (int rank : live) {
+    std::vector<float> in(chunks * count);
+    for (size_t i = 0; i < in.size(); i++) in[i] = Input(rank, i);
+    Shape shape =
+        channel.cluster().Fit(rank, RoutingKernel(), 1 + (rank % 3), TileThreads(channel.ranks()));
+    ranks.push_back({shape, DeviceArray(in), DeviceArray<float>(count), DeviceArray(routes)});
+  }
+  for (size_t n = 0; n < live.size(); n++) {
+    const Rank &mine = ranks[n];
+    channel.cluster().Launch(
+        live[n], RoutingKernel(), mine.shape,
+        {channel[live[n]], form, mine.in.get(), mine.routes.get(), mine.out.get(), count});
+  }
+  channel.cluster().Wait();
+  channel.ExpectNoFault();
+
+  for (size_t n = 0; n < live.size(); n++) {
+    std::vector<float> out = ranks[n].out.Read();
+    for (size_t i = 0; i < count; i++) {
+      float sum = 0;
+      for (int source : live) {
+        float term = Input(source, (chunks == 1 ? 0 : live[n] * count) + i);
+        if (Selects(routes[i], source % 32))
+          sum = std::fma(static_cast<float>(source + 1), term, sum);
+      }
+      ASSERT_TRUE(SameFloat(out[i], sum + static_cast<float>(i)))
+          << "element " << i << " of rank " << live[n];
+    }
+  }
+}
+
+class OwnKernel : public RankCountTest {
+ protected:
+  static TestChannel Open() {
+    const auto &[ranks, link, wire] = GetParam();
+    return {Cluster(link, ranks), WithTiles(Config(0, wire), 2)};
+  }
+};
+
+TEST_P(OwnKernel, RoutesEachElementInEveryFormWithAndWithoutDroppedRanks) {
+  TestChannel channel = Open();
+  std::vector<int> live = FirstRanks(channel.ranks());
+  for (sl_form form : {SL_FORM_ONE_SHOT, SL_FORM_TWO_SHOT, SL_FORM_SCATTER})
+    ExpectRouted(channel, form, live);
+  if (channel.ranks() < 3) return;
+  live = AllBut(channel, {0, channel.ranks() - 1});
+  ResetTo(channel, live);
+  for (sl_form form : {SL_FORM_TWO_SHOT, SL_FORM_SCATTER, SL_FORM_ONE_SHOT})
+    ExpectRouted(channel, form, live);
+}
+
+INSTANTIATE_TEST_SUITE_P(, OwnKernel, RankCountTest::Params({1, 3, 8, 10}),
+                         RankCountTest::ParamName);
+
+// One rank alone, whose sum is its input, unless it is given two.
+class Mistakes : public testing::Test {
+ protected:
+  static constexpr size_t kCount = 300;
+
+  using Spoil = std::function<void(Walk &, Shape &)>;
+
+  static void ExpectFault(sl_status status, const std::string &words, const Spoil &spoil,
+                          sl_config config = WithTiles(Config(0), 2), int launches = 1) {
+    SCOPED_TRACE(words);
+    TestChannel channel(Cluster(Link::kLoopback, 1), config);
+    std::vector<float> input(kCount, 3);
+    DeviceArray data(input);
+    Walk walk = {channel[0], 1, SL_SENTINEL, SL_FORM_TWO_SHOT, Slip::kNone, data.get(), kCount};
+    Shape shape = {1, TileThreads(1)};
+    spoil(walk, shape);
+    for (; launches > 0; launches--) channel.cluster().Launch(0, WalkKernel(), shape, walk);
+    channel.cluster().Wait();
+    EXPECT_EQ(channel.Fault(0).status, status);
+    if (status != SL_OK) {
+      EXPECT_TRUE(Mentions(sl_last_error(), words));
+    }
+    EXPECT_EQ(data.Read(), input);
+  }
+
+  static Spoil Making(Slip slip) {
+    return [slip](Walk &walk, Shape &) { walk.slip = slip; };
+  }
+};
+
+TEST_F(Mistakes, AreNotFoundInARightKernelWithAnyNumberOfBlocks) {
+  for (unsigned blocks : {1, 2, 7})
+    ExpectFault(
+        SL_OK, "", [&](Walk &, Shape &shape) { shape.blocks = blocks; }, WithTiles(Config(0), 2),
+        2);
+}
+
+TEST_F(Mistakes, InTheLaunchAreNamed) {
+  for (Shape wrong : {Shape{1, 128}, Shape{1, 255}, Shape{1, 512}, Shape{1, {16, 16}},
+                      Shape{1, {256, 2}}, Shape{{1, 2}, 256}, Shape{{1, 1, 2}, 256}}) {
+    ExpectFault(SL_UNSUPPORTED, "the plan.threads that sl_make_plan gives",
+                [&](Walk &, Shape &shape) { shape = wrong; });
+  }
+}
+
+TEST_F(Mistakes, AboutTheChannelAreNamed) {
+  ExpectFault(SL_UNSUPPORTED, "the channel has no tiles", Making(Slip::kNone), Config(64));
+  ExpectFault(SL_BAD_WIRE, "wire format", [](Walk &walk, Shape &) { walk.wire = SL_LL; });
+  ExpectFault(SL_BAD_WIRE, "sl_with_ranks", [](Walk &walk, Shape &) { walk.ranks = 2; });
+}
+
+TEST_F(Mistakes, InTheFormAreNamed) {
+  for (sl_form form : {SL_FORM_AUTO, SL_FORM_ROUNDS})
+    ExpectFault(SL_INVALID, "does not take that form",
+                [&](Walk &walk, Shape &) { walk.form = form; });
+  ExpectFault(SL_INVALID, "does not take that form",
+              [](Walk &walk, Shape &) { walk.form = SL_FORM_GATHER; });
+}
+
+TEST_F(Mistakes, InTheOrderOfTheStepsAreNamed) {
+  for (Slip slip :
+       {Slip::kWaitWithoutSending, Slip::kReceiveBeforeWaiting, Slip::kReceivePastTheLastRank,
+        Slip::kRelayWithoutWaiting, Slip::kNextWithoutRelaying}) {
+    SCOPED_TRACE(static_cast<int>(slip));
+    ExpectFault(SL_BAD_ORDER, "tile 0 of 2, round 0: a tile's steps are", Making(slip));
+  }
+}
+
+TEST_F(Mistakes, InTheWalkAreNamedWithSlDebug) {
+  ExpectFault(SL_LANE_REUSED, "walked the channel's tiles twice", Making(Slip::kWalkTwice));
+  ExpectFault(SL_LANE_BUSY, "left its walk early", Making(Slip::kLeaveEarly),
+              WithTiles(Config(0), 2), 2);
+}
+
+TEST(AMisfitLaunch, OnOneRankLeavesNoRankWithASum) {
+  for (sl_algorithm algorithm : {SL_ONE_SHOT, SL_TWO_SHOT}) {
+    TestChannel channel(Cluster(Link::kLoopback, 3),
+                        WithTiles(Config(0, SL_SENTINEL, SL_MULTICAST_AUTO, kHastyMs), 2));
+    CollectiveCall call(channel, Tiled({Kind::kAllReduce, SL_F32, 800, algorithm}));
+    call.Grid(1).threads = 128;
+    call.LaunchAll();
+    channel.cluster().Wait();
+    for (int rank = 0; rank < 3; rank++) {
+      EXPECT_EQ(call.Status(rank), rank == 1 ? SL_UNSUPPORTED : SL_TIMEOUT);
+      EXPECT_TRUE(call.Untouched(rank));
+      EXPECT_EQ(Contains(channel.Fault(rank).missing, 1), rank != 1);
+    }
+  }
+}
+
+TEST(ACallOnRounds, SaysSoIfTheChannelHasOnlyTiles) {
+  TestChannel channel(Cluster(Link::kLoopback, 1), WithTiles(Config(0), 1));
+  CollectiveCall call(channel, {Kind::kAllReduce, SL_F32, 8});
+  call.LaunchAll();
+  channel.cluster().Wait();
+  EXPECT_EQ(call.Status(0), SL_BAD_LANE);
+  EXPECT_EQ(channel.Fault(0).status, SL_BAD_LANE);
+  EXPECT_TRUE(Mentions(sl_last_error(), "no lanes; plan it for SL_FORM_ROUNDS too"));
+}
+
+TEST(AnAbort, EndsATilesWait) {
+  TestChannel channel(Cluster(Link::kLoopback, 2), WithTiles(Config(0), 1));
+  CollectiveCall call(channel, Tiled({Kind::kAllReduce, SL_F32, 8}));
+  call.Launch(0);
+  ExpectWaiting(channel, 0);
+  sl_abort(channel.owner(0));
+  channel.cluster().Wait();
+  EXPECT_EQ(call.Status(0), SL_ABORTED);
+  EXPECT_TRUE(call.Untouched(0));
+}
+
+}  // namespace
