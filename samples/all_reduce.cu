@@ -19,33 +19,54 @@ typedef struct {
   void *data;       /* the input, and then the output */
   sl_u64 count;
   sl_op op;
-  sl_algorithm algorithm;
+  sl_form form;
 } work;
 
 /* A fault stays on the channel, where the host finds it with sl_check. */
-SL_DEVICE void all_reduce(work w, sl_type type, sl_op op, sl_algorithm algorithm, sl_wire wire) {
-  sl_all_reduce(w.channel, w.filter, w.data, w.data, w.count, type, op, algorithm, wire);
+SL_DEVICE void tiled(work w, sl_type type, sl_op op, sl_form form, sl_wire wire) {
+  sl_all_reduce_tiled(w.channel, w.filter, w.data, w.data, w.count, type, op, form, wire);
 }
 
-/* The kernels to copy. With literals, each holds only the code for its own case. */
-__global__ void one_shot(work w) { all_reduce(w, SL_F32, SL_SUM, SL_ONE_SHOT, SL_SENTINEL); }
-__global__ void two_shot(work w) { all_reduce(w, SL_F32, SL_SUM, SL_TWO_SHOT, SL_SENTINEL); }
-__global__ void atomic(work w) { all_reduce(w, SL_F32, SL_SUM, SL_ATOMIC, SL_COUNTED); }
-__global__ void in_switch(work w) { all_reduce(w, SL_F32, SL_SUM, SL_IN_SWITCH, SL_SENTINEL); }
+/* The two algorithms whose order of addition is not fixed. */
+SL_DEVICE void unordered(work w, sl_type type, sl_algorithm algorithm, sl_wire wire) {
+  sl_all_reduce(w.channel, w.filter, w.data, w.data, w.count, type, SL_SUM, algorithm, wire);
+}
 
-/* Run-time values work too, in far larger kernels. These serve every other choice of flags. */
-__global__ void any_f32(work w) { all_reduce(w, SL_F32, w.op, w.algorithm, w.channel.wire); }
-__global__ void any_f16(work w) { all_reduce(w, SL_F16, w.op, w.algorithm, w.channel.wire); }
-__global__ void any_bf16(work w) { all_reduce(w, SL_BF16, w.op, w.algorithm, w.channel.wire); }
-__global__ void any_f64(work w) { all_reduce(w, SL_F64, w.op, w.algorithm, SL_LL); }
-__global__ void any_i32(work w) { all_reduce(w, SL_I32, w.op, w.algorithm, SL_LL); }
-__global__ void any_u32(work w) { all_reduce(w, SL_U32, w.op, w.algorithm, SL_LL); }
-__global__ void any_i64(work w) { all_reduce(w, SL_I64, w.op, w.algorithm, SL_LL); }
-__global__ void any_u64(work w) { all_reduce(w, SL_U64, w.op, w.algorithm, SL_LL); }
+/* The kernels to copy. With literals, each holds only the code for its own case. So does the number
+ * of ranks, if you know it: pass sl_with_ranks(w.channel, 8). */
+__global__ void one_shot(work w) { tiled(w, SL_F32, SL_SUM, SL_FORM_ONE_SHOT, SL_SENTINEL); }
+__global__ void two_shot(work w) { tiled(w, SL_F32, SL_SUM, SL_FORM_TWO_SHOT, SL_SENTINEL); }
+__global__ void atomic(work w) { unordered(w, SL_F32, SL_ATOMIC, SL_COUNTED); }
+__global__ void in_switch(work w) { unordered(w, SL_F32, SL_IN_SWITCH, SL_SENTINEL); }
+
+/* Run-time values work too, in larger kernels. These serve every other choice of flags. At 128
+ * ranks a block has 1024 threads, so they must keep to the registers of that many. */
+#define ANY __global__ void __launch_bounds__(1024)
+
+SL_DEVICE sl_wire wire_of(work w) { return w.channel.wire == SL_LL ? SL_LL : SL_SENTINEL; }
+
+ANY any_f32(work w) { tiled(w, SL_F32, w.op, w.form, wire_of(w)); }
+ANY any_f16(work w) { tiled(w, SL_F16, w.op, w.form, wire_of(w)); }
+ANY any_bf16(work w) { tiled(w, SL_BF16, w.op, w.form, wire_of(w)); }
+ANY any_f64(work w) { tiled(w, SL_F64, w.op, w.form, SL_LL); }
+ANY any_i32(work w) { tiled(w, SL_I32, w.op, w.form, SL_LL); }
+ANY any_u32(work w) { tiled(w, SL_U32, w.op, w.form, SL_LL); }
+ANY any_i64(work w) { tiled(w, SL_I64, w.op, w.form, SL_LL); }
+ANY any_u64(work w) { tiled(w, SL_U64, w.op, w.form, SL_LL); }
+
+SL_DEVICE void any_unordered(work w, sl_type type) {
+  if (w.channel.wire == SL_COUNTED) {
+    unordered(w, type, SL_ATOMIC, SL_COUNTED);
+  } else {
+    unordered(w, type, SL_IN_SWITCH, wire_of(w));
+  }
+}
+
+__global__ void unordered_f32(work w) { any_unordered(w, SL_F32); }
+__global__ void unordered_f16(work w) { any_unordered(w, SL_F16); }
+__global__ void unordered_bf16(work w) { any_unordered(w, SL_BF16); }
 
 /* ---- Running them ---- */
-
-#define THREADS 128
 
 typedef void (*kernel)(work);
 
@@ -53,31 +74,30 @@ static kernel kernel_for(const array_job *array, sl_op op) {
   static const kernel by_algorithm[] = {one_shot, two_shot, atomic, in_switch};
   static const kernel by_type[] = {any_f32, any_f16, any_bf16, any_f64,
                                    any_i32, any_u32, any_i64,  any_u64};
-  bool literal = array->type == SL_F32 && op == SL_SUM && array->channel.wire != SL_LL;
-  return literal ? by_algorithm[array->algorithm] : by_type[array->type];
+  static const kernel unordered_by_type[] = {unordered_f32, unordered_f16, unordered_bf16};
+  if (array->type == SL_F32 && op == SL_SUM && array->channel.wire != SL_LL)
+    return by_algorithm[array->algorithm];
+  return (array->work.form == SL_FORM_ROUNDS ? unordered_by_type : by_type)[array->type];
 }
 
 static bool run(rig *r, reduce_job *job) {
   array_job *array = &job->array;
   if (!rig_open(r, array->ranks, &array->channel)) return false;
   array->link = rig_link(r);
-  array->algorithm = job->options.has_algorithm
-                         ? job->options.algorithm
-                         : sl_choose(&r->owner[0], array->rank_bytes).algorithm;
 
   work each[SL_MAX_RANKS];
   for (int rank = 0; rank < array->ranks; rank++) {
     void *data =
         rig_upload(r, rank, array->in + (size_t)rank * array->rank_bytes, array->rank_bytes);
-    work w = {r->owner[rank].channel, job->filter, data, array->count, job->op, array->algorithm};
+    work w = {r->owner[rank].channel, job->filter, data, array->count, job->op, array->work.form};
     if (w.filter.weights != NULL) {
       w.filter.weights =
           (float *)rig_upload(r, rank, w.filter.weights, (size_t)array->ranks * sizeof(float));
     }
     each[rank] = w;
   }
-  rig_launch(r, (const void *)kernel_for(array, job->op), THREADS, array->channel.lanes, each,
-             sizeof(work));
+  array->work.kernel = (const void *)kernel_for(array, job->op);
+  rig_launch_planned(r, array->work, array->rank_bytes, each, sizeof(work));
   rig_finish(r);
   for (int rank = 0; rank < array->ranks; rank++) {
     rig_download(r, rank, array->out + (size_t)rank * array->rank_bytes, each[rank].data,

@@ -2,11 +2,12 @@
  *
  *   residual += sum over the ranks of x * weights;    out = rmsnorm(residual) * gain
  *
- * Each rank holds some rows of the weights. Its matrix-vector product is split along them, to fill
- * the GPU. Everything after that is one kernel: the product's epilogue, which joins the splits, the
- * all-reduce, the residual add and the norm. From sm_90 on it is launched while the product runs.
- */
+ * Each rank holds some rows of the weights, and so a part of the product. All that follows the
+ * product is one call of the kit. From sm_90 on, its kernel is launched while the product runs.
+ *
+ * With small blocks the sample runs the same steps unfused, which gives the same bits. */
 #include <math.h>
+#include <sluice/host.h>
 #include <sluice/sluice.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -18,94 +19,78 @@
 #include "samples/common/require.h"
 #include "samples/common/rig.h"
 
-enum { PACK = 8 /* values */, MAX_THREADS = 1024, PRODUCT_THREADS = 128, SPLIT_ROWS = 16 };
-
-/* One pack of a product that still lacks the other splits. */
-typedef struct __align__(16) {
-  float value[PACK];
-} partial;
+enum { PACK = 8 /* values */, MAX_THREADS = 1024, PRODUCT_THREADS = 128 };
 
 /* One rank's part of the layer. */
 typedef struct {
-  unsigned tokens, packs; /* a token's hidden values fill its packs */
-  unsigned rows, splits;  /* of this rank's weights */
-  float epsilon;
+  unsigned rows;     /* of this rank's weights */
   unsigned short *x; /* [tokens][rows] */
-  sl_pack *weights;  /* [rows][packs] */
-  sl_pack *gain;     /* [packs] */
-  partial *partials; /* [splits][tokens][packs] */
-  sl_pack *residual; /* [tokens][packs] */
-  sl_pack *out;      /* [tokens][packs] */
+  sl_pack *weights;  /* [rows][hidden] */
+  sl_pack *product;  /* [tokens][hidden] */
+  sl_norm norm;      /* the sizes, the gain, the residual and the output */
 } layer;
 
-/* The product's epilogue, which is where a bias or a scale would go. */
-SL_DEVICE sl_pack join_splits(layer l, unsigned at) {
-  sl_acc product = sl_acc_zero();
-  for (unsigned split = 0; split < l.splits; split++) {
-    partial part = l.partials[(size_t)split * l.tokens * l.packs + at];
-    SL_UNROLL for (int e = 0; e < PACK; e++) product.value[e] += part.value[e];
-  }
-  return sl_narrow(product, SL_BF16);
-}
-
-/* A block takes a token at a time, and each of the token's packs has a lane of its own.
- * It keeps two rows in shared memory, where no thread touches another's packs. */
-SL_DEVICE void finish_layer(sl_channel channel, layer l) {
-  __shared__ sl_scratch scratch;
-  extern __shared__ sl_pack kept[];
-  sl_pack *gain = kept, *residual = kept + l.packs;
-  for (unsigned i = threadIdx.x; i < l.packs; i += blockDim.x) gain[i] = l.gain[i];
+/* A fault stays on the channel, where the host finds it with sl_check. */
+SL_DEVICE void finish_layer(sl_channel channel, layer l, sl_form form) {
   sl_launch_wait(); /* all that follows may depend on earlier kernels */
+  sl_all_reduce_norm(channel, sl_keep_all(), l.product, l.norm, SL_BF16, form, SL_SENTINEL);
+}
 
-  for (unsigned token = blockIdx.x; token < l.tokens; token += gridDim.x) {
-    unsigned first = token * l.packs;
-    float squares = 0;
-    for (unsigned i = threadIdx.x; i < l.packs; i += blockDim.x) {
-      sl_round round = sl_begin(channel, first + i, SL_SENTINEL);
-      sl_pack before = l.residual[first + i]; /* after the poll it would be another round trip */
-      sl_broadcast(&round, join_splits(l, first + i));
-      residual[i] = before;
-      sl_acc sum = sl_receive_sum(&round, sl_live(&round), SL_BF16, NULL);
-      sl_end(&round); /* the host sees any fault with sl_check */
+/* The kernels to copy: with the form and the number of ranks as literals, each holds one path. */
+#define ON_8 extern "C" __global__ void __launch_bounds__(256, 4)
 
-      sl_pack after = sl_add_residual(sum, residual[i], SL_BF16);
-      l.residual[first + i] = residual[i] = after;
-      squares = sl_add_squares(squares, after, SL_BF16);
-    }
+ON_8 one_shot_on_8(sl_channel channel, layer l) {
+  finish_layer(sl_with_ranks(channel, 8), l, SL_FORM_ONE_SHOT);
+}
 
-    float factor = sl_rms_factor(sl_block_sum(squares, &scratch), l.packs * PACK, l.epsilon);
-    for (unsigned i = threadIdx.x; i < l.packs; i += blockDim.x) {
-      l.out[first + i] = sl_narrow(sl_normalize(residual[i], gain[i], SL_BF16, factor), SL_BF16);
-    }
+ON_8 two_shot_on_8(sl_channel channel, layer l) {
+  finish_layer(sl_with_ranks(channel, 8), l, SL_FORM_TWO_SHOT);
+}
+
+/* For any number of ranks. Two-shot's blocks grow with it. */
+extern "C" __global__ void one_shot(sl_channel channel, layer l) {
+  finish_layer(channel, l, SL_FORM_ONE_SHOT);
+}
+
+extern "C" __global__ void __launch_bounds__(MAX_THREADS) two_shot(sl_channel channel, layer l) {
+  finish_layer(channel, l, SL_FORM_TWO_SHOT);
+}
+
+/* The unfused steps, for blocks of any size. */
+extern "C" __global__ void all_reduce(sl_channel channel, layer l) {
+  sl_launch_wait();
+  sl_all_reduce(channel, sl_keep_all(), l.product, l.product, (sl_u64)l.norm.tokens * l.norm.hidden,
+                SL_BF16, SL_SUM, SL_ONE_SHOT, SL_SENTINEL);
+}
+
+extern "C" __global__ void add_and_normalize(layer l) {
+  __shared__ sl_scratch scratch;
+  unsigned packs = l.norm.hidden / PACK, first = blockIdx.x * packs;
+  sl_pack *residual = (sl_pack *)l.norm.residual_out + first, *out = (sl_pack *)l.norm.out + first;
+  for (unsigned i = threadIdx.x; i < packs; i += blockDim.x) {
+    residual[i] = sl_add_residual(sl_widen(l.product[first + i], SL_BF16), residual[i], SL_BF16);
+  }
+  float squares = sl_row_squares(residual, l.norm.hidden, SL_BF16, &scratch);
+  float factor = sl_rms_factor(squares, l.norm.hidden, l.norm.epsilon);
+  for (unsigned i = threadIdx.x; i < packs; i += blockDim.x) {
+    out[i] = sl_narrow(
+        sl_normalize(residual[i], ((const sl_pack *)l.norm.gain)[i], SL_BF16, factor), SL_BF16);
   }
 }
 
-/* With a literal number of ranks no sum is held in registers while the polls are, which is what
- * lets a block have 1024 threads. */
-extern "C" __global__ void __launch_bounds__(MAX_THREADS)
-    allreduce_rmsnorm(sl_channel channel, layer l) {
-  finish_layer(sl_with_ranks(channel, 8), l);
-}
-
-extern "C" __global__ void __launch_bounds__(MAX_THREADS / 2)
-    allreduce_rmsnorm_any_ranks(sl_channel channel, layer l) {
-  finish_layer(channel, l);
-}
-
-/* The main loop of a split matrix-vector product, to be replaced with yours. */
+/* A matrix-vector product, to be replaced with yours. */
 extern "C" __global__ void multiply(layer l) {
-  unsigned i = blockIdx.x * blockDim.x + threadIdx.x, token = blockIdx.y, split = blockIdx.z;
+  unsigned i = blockIdx.x * blockDim.x + threadIdx.x, token = blockIdx.y,
+           packs = l.norm.hidden / PACK;
   sl_launch_trigger();
-  if (i >= l.packs) return;
+  if (i >= packs) return;
 
   sl_acc sum = sl_acc_zero();
-  for (unsigned row = split * SPLIT_ROWS; row < l.rows && row < (split + 1) * SPLIT_ROWS; row++) {
+  for (unsigned row = 0; row < l.rows; row++) {
     float x = __uint_as_float((unsigned)l.x[(size_t)token * l.rows + row] << 16);
-    sum = sl_mask_fma(sum, l.weights[(size_t)row * l.packs + i], SL_BF16, sl_mask_if(true), x);
+    sum = sl_mask_fma(sum, l.weights[(size_t)row * packs + i], SL_BF16, sl_mask_if(true), x);
   }
-  partial part;
-  SL_UNROLL for (int e = 0; e < PACK; e++) part.value[e] = sum.value[e];
-  l.partials[((size_t)split * l.tokens + token) * l.packs + i] = part;
+  l.product[(size_t)token * packs + i] = sl_narrow(sum, SL_BF16);
 }
 
 /* ---- The host ---- */
@@ -119,9 +104,10 @@ static const char usage[] =
     "  --tokens T   tokens in a step (default 2)\n"
     "  --rows R     rows of the weights on each rank (default 24)\n"
     "  --steps S    replays of the graph (default 3)\n"
-    "  --threads B  most threads in a block of the fused kernel, 1 to 1024 (default)\n";
+    "  --threads B  most threads in a block after the product, 1 to 1024 (default);\n"
+    "               with fewer than the fused kernel takes, the steps run unfused\n";
 
-enum { MAX_HIDDEN = 24576 }; /* two rows of it fit in the shared memory of any supported GPU */
+enum { MAX_HIDDEN = 24576 };
 static const float EPSILON = 1e-6f;
 
 typedef unsigned short bf16;
@@ -133,6 +119,8 @@ typedef struct {
 typedef struct {
   options o;
   rig rig;
+  sl_workload work;
+  sl_form form;
   layer layer[SL_MAX_RANKS];
   float *residual;   /* the reference's, [tokens][hidden] */
   bf16 *first, *got; /* rank 0's result and another's, [tokens][hidden] */
@@ -171,38 +159,55 @@ static void fill(rig *r, int rank, void *to, size_t count, size_t array, int own
 
 static layer make_layer(rig *r, int rank, const options *o) {
   layer l = {};
-  l.tokens = (unsigned)o->tokens;
-  l.packs = (unsigned)(o->hidden / PACK);
-  l.rows = (unsigned)o->rows;
-  l.splits = (l.rows + SPLIT_ROWS - 1) / SPLIT_ROWS;
-  l.epsilon = EPSILON;
   size_t row_bytes = o->hidden * sizeof(bf16);
+  void *gain = rig_upload(r, rank, NULL, row_bytes);
+  l.rows = (unsigned)o->rows;
   l.x = (bf16 *)rig_upload(r, rank, NULL, o->tokens * o->rows * sizeof(bf16));
   l.weights = (sl_pack *)rig_upload(r, rank, NULL, o->rows * row_bytes);
-  l.gain = (sl_pack *)rig_upload(r, rank, NULL, row_bytes);
-  l.partials =
-      (partial *)rig_upload(r, rank, NULL, o->tokens * l.splits * l.packs * sizeof(partial));
-  l.residual = (sl_pack *)rig_upload(r, rank, NULL, o->tokens * row_bytes);
-  l.out = (sl_pack *)rig_upload(r, rank, NULL, o->tokens * row_bytes);
+  l.product = (sl_pack *)rig_upload(r, rank, NULL, o->tokens * row_bytes);
+  l.norm.tokens = (unsigned)o->tokens;
+  l.norm.hidden = (unsigned)o->hidden;
+  l.norm.epsilon = EPSILON;
+  l.norm.gain = gain;
+  l.norm.residual = l.norm.residual_out = rig_upload(r, rank, NULL, o->tokens * row_bytes);
+  l.norm.out = rig_upload(r, rank, NULL, o->tokens * row_bytes);
   fill(r, rank, l.weights, o->rows * o->hidden, WEIGHTS, rank);
-  fill(r, rank, l.gain, o->hidden, GAIN, 0);
-  fill(r, rank, l.residual, o->tokens * o->hidden, RESIDUAL, 0);
+  fill(r, rank, gain, o->hidden, GAIN, 0);
+  fill(r, rank, l.norm.residual_out, o->tokens * o->hidden, RESIDUAL, 0);
   return l;
 }
 
-/* Captures the rank's two kernels. */
-static void capture(rig *r, int rank, const options *o, layer l) {
+/* The fused kernels, unless their blocks are larger than --threads allows. */
+static sl_workload workload_for(const options *o) {
+  sl_workload work = {};
+  work.ranks = (int)o->ranks;
+  work.row_bytes = o->hidden * sizeof(bf16);
+  work.max_bytes = o->tokens * work.row_bytes;
+  sl_plan plan;
+  check_sluice(sl_make_plan(&work, work.max_bytes, &plan));
+  if (plan.threads > o->threads) {
+    work.form = SL_FORM_ROUNDS;
+    work.row_bytes = 0;
+    work.kernel = (const void *)all_reduce;
+  } else {
+    work.kernel = (const void *)(o->ranks == 8 ? one_shot_on_8 : one_shot);
+    work.two_shot_kernel = (const void *)(o->ranks == 8 ? two_shot_on_8 : two_shot);
+  }
+  return work;
+}
+
+/* Captures the rank's kernels. */
+static void capture(job *j, int rank) {
+  rig *r = &j->rig;
   if (!rig_use(r, rank)) return;
-  bool eight = o->ranks == 8;
-  void (*kernel)(sl_channel, layer) = eight ? allreduce_rmsnorm : allreduce_rmsnorm_any_ranks;
-  unsigned threads = eight ? MAX_THREADS : MAX_THREADS / 2;
-  if (threads > o->threads) threads = (unsigned)o->threads;
-  if (threads > l.packs) threads = l.packs;
+  layer l = j->layer[rank];
+  sl_plan plan = rig_plan(r, j->work, j->work.max_bytes);
+  bool fused = plan.form != SL_FORM_ROUNDS;
+  if (plan.threads > j->o.threads) plan.threads = (unsigned)j->o.threads;
+  if (!fused) rig_grid(r, (const void *)add_and_normalize, (int)plan.threads, 1); /* loads it */
+  j->form = plan.form;
 
   cudaStream_t stream = r->team.stream[rank];
-  size_t shared = 2 * sizeof(sl_pack) * l.packs;
-  unsigned blocks =
-      rig_grid(r, (const void *)kernel, (int)threads, shared, (sl_u64)l.tokens * threads);
   int major = 0;
   rig_cuda(r,
            cudaDeviceGetAttribute(&major, cudaDevAttrComputeCapabilityMajor, r->team.device[rank]),
@@ -210,12 +215,16 @@ static void capture(rig *r, int rank, const options *o, layer l) {
   cudaLaunchAttribute early = {};
   early.id = cudaLaunchAttributeProgrammaticStreamSerialization;
   early.val.programmaticStreamSerializationAllowed = 1;
-  cudaLaunchConfig_t fused = {blocks, threads, shared, stream, &early, major >= 9 ? 1U : 0U};
-  dim3 product_blocks((l.packs + PRODUCT_THREADS - 1) / PRODUCT_THREADS, l.tokens, l.splits);
+  cudaLaunchConfig_t launch = {plan.blocks, plan.threads, plan.shared_bytes,
+                               stream,      &early,       major >= 9 ? 1U : 0U};
+  void *arguments[] = {&r->owner[rank].channel, &l};
+  dim3 product_blocks((l.norm.hidden / PACK + PRODUCT_THREADS - 1) / PRODUCT_THREADS,
+                      l.norm.tokens);
 
   if (!rig_begin_capture(r, rank)) return;
   multiply<<<product_blocks, PRODUCT_THREADS, 0, stream>>>(l);
-  rig_cuda(r, cudaLaunchKernelEx(&fused, kernel, r->owner[rank].channel, l), "launch a kernel");
+  rig_cuda(r, cudaLaunchKernelExC(&launch, plan.kernel, arguments), "launch a kernel");
+  if (!fused) add_and_normalize<<<l.norm.tokens, plan.threads, 0, stream>>>(l);
   rig_end_capture(r, rank);
 }
 
@@ -232,13 +241,9 @@ static bool replay(job *j, size_t step) {
 static float reference_product(const options *o, size_t step, int rank, size_t token,
                                size_t column) {
   float product = 0;
-  for (size_t first = 0; first < o->rows; first += SPLIT_ROWS) {
-    float part = 0;
-    for (size_t row = first; row < o->rows && row < first + SPLIT_ROWS; row++) {
-      part = fmaf(made_up(X + step, rank, token * o->rows + row),
-                  made_up(WEIGHTS, rank, row * o->hidden + column), part);
-    }
-    product += part;
+  for (size_t row = 0; row < o->rows; row++) {
+    product = fmaf(made_up(X + step, rank, token * o->rows + row),
+                   made_up(WEIGHTS, rank, row * o->hidden + column), product);
   }
   return to_bf16(product);
 }
@@ -250,7 +255,7 @@ static void advance_reference(job *j, size_t step) {
     for (int r = 0; r < j->rig.team.ranks; r++) {
       sum += reference_product(o, step, r, i / o->hidden, i % o->hidden);
     }
-    j->residual[i] = to_bf16(sum + j->residual[i]);
+    j->residual[i] = to_bf16(to_bf16(sum) + j->residual[i]);
   }
 }
 
@@ -259,7 +264,8 @@ static bool download(job *j, bool out) {
   size_t bytes = j->o.tokens * j->o.hidden * sizeof(bf16);
   for (int r = 0; r < j->rig.team.ranks; r++) {
     const layer *l = &j->layer[r];
-    if (!rig_download(&j->rig, r, j->got, out ? l->out : l->residual, bytes)) return false;
+    if (!rig_download(&j->rig, r, j->got, out ? l->norm.out : l->norm.residual, bytes))
+      return false;
     if (r == 0) memcpy(j->first, j->got, bytes);
     if (memcmp(j->first, j->got, bytes) != 0) return complain("the ranks' results differ");
   }
@@ -293,6 +299,13 @@ static bool check_norm(job *j, double *worst) {
   return true;
 }
 
+/* FNV-1a over the norm that was last read, to compare runs by. */
+static unsigned digest(const job *j) {
+  unsigned hash = 2166136261U;
+  for (size_t i = 0; i < j->o.tokens * j->o.hidden; i++) hash = (hash ^ j->first[i]) * 16777619U;
+  return hash;
+}
+
 static bool create(job *j, const options *o) {
   size_t count = o->tokens * o->hidden;
   j->o = *o;
@@ -301,26 +314,36 @@ static bool create(job *j, const options *o) {
   j->got = (bf16 *)host_array(count, sizeof(bf16));
   for (size_t i = 0; i < count; i++) j->residual[i] = made_up(RESIDUAL, 0, i);
 
-  sl_config config = {};
-  config.lanes = (sl_u32)(count / PACK);
-  if (!rig_open(&j->rig, (int)o->ranks, &config)) return false;
+  j->work = workload_for(o);
+  if (!rig_open_planned(&j->rig, j->work)) return false;
+  /* Ranks that share a small GPU may not hold the many blocks that one-shot gives a row. */
+  sl_workload shared = j->work;
+  shared.sharers = j->rig.team.sharers;
+  sl_plan plan;
+  if (shared.sharers > 1 && shared.row_bytes != 0 &&
+      sl_make_plan(&shared, shared.max_bytes, &plan) == SL_UNSUPPORTED)
+    j->work.form = SL_FORM_TWO_SHOT;
   for (int r = 0; r < (int)o->ranks; r++) {
     j->layer[r] = make_layer(&j->rig, r, o);
-    capture(&j->rig, r, o, j->layer[r]);
+    capture(j, r);
   }
   return j->rig.ok;
 }
 
 static bool run(job *j) {
   const options *o = &j->o;
-  printf("ranks %zu, hidden %zu, tokens %zu, %s\n", o->ranks, o->hidden, o->tokens,
-         rig_link(&j->rig));
+  printf("ranks %zu, hidden %zu, tokens %zu, %s, %s\n", o->ranks, o->hidden, o->tokens,
+         rig_link(&j->rig),
+         j->form == SL_FORM_ROUNDS     ? "unfused"
+         : j->form == SL_FORM_ONE_SHOT ? "one-shot"
+                                       : "two-shot");
   for (size_t step = 1; step <= o->steps; step++) {
     double worst = 0;
     if (!replay(j, step)) return false;
     advance_reference(j, step);
     if (!check_residual(j) || !check_norm(j, &worst)) return false;
-    printf("step %zu: the residual is exact, and the norm is within %.2g\n", step, worst);
+    printf("step %zu: the residual is exact, and the norm is within %.2g, with bits %08x\n", step,
+           worst, digest(j));
   }
   return true;
 }

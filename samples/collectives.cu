@@ -1,4 +1,5 @@
-/* The other collectives, one after another on one channel. Each is a single call.
+/* The other collectives, one after another on one channel. Each is a single call. The first
+ * and the third run on tiles, and the others in rounds.
  *
  *   ./bazelw run //samples:collectives -- --ranks 4 */
 #include <sluice/host.h>
@@ -19,7 +20,8 @@ typedef struct {
 } work;
 
 __global__ void reduce_scatter(work w) {
-  sl_reduce_scatter(w.channel, sl_keep_all(), w.in, w.out, COUNT, SL_F32, SL_MAX, SL_SENTINEL);
+  sl_reduce_scatter_tiled(w.channel, sl_keep_all(), w.in, w.out, COUNT, SL_F32, SL_MAX,
+                          SL_SENTINEL);
 }
 
 __global__ void reduce(work w) {
@@ -28,7 +30,7 @@ __global__ void reduce(work w) {
 }
 
 __global__ void all_gather(work w) {
-  sl_all_gather(w.channel, sl_keep_all(), w.in, w.out, COUNT, SL_F32, SL_SENTINEL);
+  sl_all_gather_tiled(w.channel, sl_keep_all(), w.in, w.out, COUNT, SL_F32, SL_SENTINEL);
 }
 
 __global__ void broadcast(work w) {
@@ -53,12 +55,20 @@ __global__ void send_receive(work w) {
 
 /* ---- Running and checking them ---- */
 
-static const struct {
+typedef struct {
   const char *name;
   void (*kernel)(work);
-} steps[] = {{"reduce-scatter", reduce_scatter}, {"reduce", reduce},
-             {"all-gather", all_gather},         {"broadcast", broadcast},
-             {"all-to-all", all_to_all},         {"send/receive", send_receive}};
+  sl_form form;
+} step;
+
+static const step steps[] = {{"reduce-scatter", reduce_scatter, SL_FORM_SCATTER},
+                             {"reduce", reduce, SL_FORM_ROUNDS},
+                             {"all-gather", all_gather, SL_FORM_GATHER},
+                             {"broadcast", broadcast, SL_FORM_ROUNDS},
+                             {"all-to-all", all_to_all, SL_FORM_ROUNDS},
+                             {"send/receive", send_receive, SL_FORM_ROUNDS}};
+
+enum { STEPS = sizeof steps / sizeof steps[0] };
 
 static float input(int rank, int chunk, int i) {
   return (float)((rank * SL_MAX_RANKS + chunk) * COUNT + i + 1);
@@ -75,7 +85,10 @@ static float expected(void (*kernel)(work), int ranks, int rank, int chunk, int 
   return rank > 0 ? input(rank - 1, 0, i) : 0;
 }
 
-static bool run(rig *r, int ranks, const char *name, void (*kernel)(work)) {
+static bool run(rig *r, sl_workload load, step s) {
+  int ranks = load.ranks;
+  load.form = s.form;
+  load.kernel = (const void *)s.kernel;
   float host[SL_MAX_RANKS * COUNT];
   size_t bytes = (size_t)ranks * COUNT * sizeof(float);
   work each[SL_MAX_RANKS];
@@ -85,19 +98,18 @@ static bool run(rig *r, int ranks, const char *name, void (*kernel)(work)) {
     each[rank].in = (float *)rig_upload(r, rank, host, bytes);
     each[rank].out = (float *)rig_upload(r, rank, NULL, bytes);
   }
-  if (!rig_launch(r, (const void *)kernel, 32, sl_packs(COUNT, SL_F32), each, sizeof(work)) ||
-      !rig_finish(r))
+  if (!rig_launch_planned(r, load, load.max_bytes, each, sizeof(work)) || !rig_finish(r))
     return false;
 
   for (int rank = 0; rank < ranks; rank++) {
     if (!rig_download(r, rank, host, each[rank].out, bytes)) return false;
     for (int i = 0; i < ranks * COUNT; i++) {
-      float want = expected(kernel, ranks, rank, i / COUNT, i % COUNT);
+      float want = expected(s.kernel, ranks, rank, i / COUNT, i % COUNT);
       if (host[i] != want)
-        return complain("%s: element %d of rank %d is %g, not %g", name, i, rank, host[i], want);
+        return complain("%s: element %d of rank %d is %g, not %g", s.name, i, rank, host[i], want);
     }
   }
-  printf("%-15s right on %d rank%s\n", name, ranks, ranks == 1 ? "" : "s");
+  printf("%-15s right on %d rank%s\n", s.name, ranks, ranks == 1 ? "" : "s");
   return true;
 }
 
@@ -116,12 +128,18 @@ int main(int argc, char **argv) {
     return STATUS_DONE;
   }
 
-  sl_config config = {};
-  config.lanes = (sl_u32)sl_packs(COUNT, SL_F32);
+  /* One channel serves them all, so each plan starts from the configuration of the one before. */
+  sl_workload load = {};
+  load.ranks = (int)ranks;
+  load.max_bytes = COUNT * sizeof(float);
   rig r;
-  bool ok = rig_open(&r, (int)ranks, &config);
-  for (size_t s = 0; s < sizeof steps / sizeof steps[0] && ok; s++)
-    ok = run(&r, (int)ranks, steps[s].name, steps[s].kernel);
+  rig_start(&r, load.ranks, process_meeting());
+  for (int s = 0; s < STEPS; s++) {
+    load.form = steps[s].form;
+    load.config = rig_plan(&r, load, load.max_bytes).config;
+  }
+  bool ok = r.ok && rig_channel(&r, &load.config);
+  for (int s = 0; s < STEPS && ok; s++) ok = run(&r, load, steps[s]);
   rig_close(&r);
   return ok ? STATUS_DONE : STATUS_FAILED;
 }

@@ -143,11 +143,13 @@ static int first_row(int size, int ranks, int rank) { return size * rank / ranks
 static bool solve_on(int ranks, solution *s) {
   static double right_side[MAX_SIZE * MAX_SIZE];
   for (int at = 0; at < s->size * s->size; at++) right_side[at] = source(at);
-  sl_config config = {};
-  config.lanes = (sl_u32)s->size / 2;
-  config.wire = SL_LL;
+  sl_workload work = {};
+  work.ranks = ranks;
+  work.max_bytes = (sl_u64)s->size * sizeof(double); /* a row of the halo */
+  work.form = SL_FORM_ROUNDS;
+  work.config.wire = SL_LL;
   rig r;
-  rig_open(&r, ranks, &config);
+  rig_open_planned(&r, work);
 
   band each[SL_MAX_RANKS];
   for (int rank = 0; rank < ranks; rank++) {

@@ -26,13 +26,13 @@ typedef struct {
   void *in;
   void *out;
   sl_u64 count;
-  sl_algorithm algorithm; /* one-shot or two-shot; a literal would make the kernel smaller */
+  sl_form form; /* one-shot or two-shot; a literal would make the kernel smaller */
 } work;
 
 /* Gives every rank the sum of what the policy admits of everyone's input.
  * A fault stays on the channel, where the host finds it with sl_check. */
 SL_DEVICE void route(work w, sl_type type, sl_wire wire) {
-  sl_route(w.channel, w.router, w.in, w.out, w.count, type, w.algorithm, wire);
+  sl_route_tiled(w.channel, w.router, w.in, w.out, w.count, type, w.form, wire);
 }
 
 /* Policies `rank` and `all` must first learn which ranks have a bad value anywhere. */
@@ -40,13 +40,14 @@ SL_DEVICE void scan(work w, sl_type type, sl_wire wire) {
   sl_route_scan(w.channel, w.router, w.in, w.count, type, wire);
 }
 
-/* Type and wire format are literals, so that each kernel holds only the code for its own. */
-__global__ void route_f32(work w) { route(w, SL_F32, SL_SENTINEL); }
-__global__ void route_f16(work w) { route(w, SL_F16, SL_SENTINEL); }
-__global__ void route_bf16(work w) { route(w, SL_BF16, SL_SENTINEL); }
-__global__ void route_f32_ll(work w) { route(w, SL_F32, SL_LL); }
-__global__ void route_f16_ll(work w) { route(w, SL_F16, SL_LL); }
-__global__ void route_bf16_ll(work w) { route(w, SL_BF16, SL_LL); }
+/* Type and wire format are literals, so that each kernel holds only the code for its own. At 128
+ * ranks a block has 1024 threads, so the router must keep to the registers of that many. */
+__global__ void __launch_bounds__(1024) route_f32(work w) { route(w, SL_F32, SL_SENTINEL); }
+__global__ void __launch_bounds__(1024) route_f16(work w) { route(w, SL_F16, SL_SENTINEL); }
+__global__ void __launch_bounds__(1024) route_bf16(work w) { route(w, SL_BF16, SL_SENTINEL); }
+__global__ void __launch_bounds__(1024) route_f32_ll(work w) { route(w, SL_F32, SL_LL); }
+__global__ void __launch_bounds__(1024) route_f16_ll(work w) { route(w, SL_F16, SL_LL); }
+__global__ void __launch_bounds__(1024) route_bf16_ll(work w) { route(w, SL_BF16, SL_LL); }
 
 __global__ void scan_f32(work w) { scan(w, SL_F32, SL_SENTINEL); }
 __global__ void scan_f16(work w) { scan(w, SL_F16, SL_SENTINEL); }
@@ -65,12 +66,12 @@ static const kernel scan_kernels[2][3] = {{scan_f32, scan_f16, scan_bf16},
 
 /* ---- Running them ---- */
 
-#define THREADS 128
+#define THREADS 128 /* of the scan, and across nodes */
 
 /* Gives a rank its buffers, its input and its router. */
 static work prepare(rig *r, int rank, const router_job *job) {
   const array_job *array = &job->array;
-  work w = {r->owner[rank].channel, job->router, NULL, NULL, array->count, array->algorithm};
+  work w = {r->owner[rank].channel, job->router, NULL, NULL, array->count, array->work.form};
   w.in = rig_upload(r, rank, array->in + (size_t)rank * array->rank_bytes, array->rank_bytes);
   w.out = rig_upload(r, rank, NULL, array->rank_bytes);
   w.router.telemetry = (sl_telemetry *)rig_upload(r, rank, NULL, sizeof(sl_telemetry));
@@ -83,7 +84,7 @@ static work prepare(rig *r, int rank, const router_job *job) {
 }
 
 /* Fills in the job's results. */
-static bool run(rig *r, nodes *n, const array_options *options, router_job *job) {
+static bool run(rig *r, nodes *n, router_job *job) {
   array_job *array = &job->array;
   bool across = job->nodes > 1;
   if (across ? !nodes_open(n, r, array->ranks, job->nodes, THREADS, &array->channel)
@@ -91,18 +92,14 @@ static bool run(rig *r, nodes *n, const array_options *options, router_job *job)
     return false;
   }
   array->link = across ? n->link : rig_link(r);
-  array->algorithm = options->has_algorithm ? options->algorithm
-                                            : sl_choose(&r->owner[0], array->rank_bytes).algorithm;
+  array->symmetric_bytes = r->owner[0].symmetric_bytes;
   work each[SL_MAX_RANKS];
   for (int rank = 0; rank < array->ranks; rank++) each[rank] = prepare(r, rank, job);
 
   sl_wire wire = array->channel.wire;
   const void *scanner = (const void *)scan_kernels[wire][array->type];
-  const void *router = (const void *)route_kernels[wire][array->type];
-  sl_u64 packs = sl_packs(array->count, array->type);
-  sl_u64 lanes = packs < array->channel.lanes ? packs : array->channel.lanes;
   if (job->router.policy == SL_DROP_RANK || job->router.policy == SL_DROP_ALL) {
-    rig_launch(r, scanner, THREADS, packs, each, sizeof(work));
+    rig_launch(r, scanner, THREADS, sl_packs(array->count, array->type), each, sizeof(work));
   }
   if (across) {
     share shares[SL_MAX_RANKS];
@@ -110,7 +107,8 @@ static bool run(rig *r, nodes *n, const array_options *options, router_job *job)
       shares[rank] = {each[rank].router, each[rank].in, each[rank].out, array->count, array->type};
     route_across_nodes(r, n, job, shares);
   } else {
-    rig_launch(r, router, THREADS, lanes, each, sizeof(work));
+    array->work.kernel = (const void *)route_kernels[wire][array->type];
+    rig_launch_planned(r, array->work, array->rank_bytes, each, sizeof(work));
   }
   rig_finish(r);
 
@@ -142,7 +140,7 @@ int main(int argc, char **argv) {
   if (status == STATUS_DONE) {
     rig r;
     static nodes n;
-    bool ok = run(&r, &n, &options.array, &job);
+    bool ok = run(&r, &n, &job);
     nodes_close(&n, &r);
     if (!ok || (process_leads() && !deliver(&options, &job))) status = STATUS_FAILED;
   }

@@ -20,7 +20,7 @@ __global__ void masked_all_reduce(sl_channel channel, sl_pack *data) {
   sl_end(&round); /* the host sees any fault with sl_check */
 }
 
-enum { BLOCKS = 2, THREADS = 128, PACKS = BLOCKS * THREADS, COUNT = PACKS * 4, POISONED = 5 };
+enum { COUNT = 1024 /* whole blocks of packs, since the kernel checks no bound */, POISONED = 5 };
 
 static const char usage[] =
     "usage: masked_all_reduce [--ranks N]\n"
@@ -90,26 +90,30 @@ int main(int argc, char **argv) {
   /* Once: a channel over the communicator, with multicast if every GPU has it. */
   static ncclComm_t comms[SL_MAX_RANKS];
   static sl_owner owners[SL_MAX_RANKS];
-  sl_config config = {};
-  config.lanes = PACKS;
+  sl_workload work = {};
+  work.ranks = ranks;
+  work.max_bytes = COUNT * sizeof(float);
+  work.form = SL_FORM_ROUNDS;
+  work.kernel = (const void *)masked_all_reduce;
+  sl_plan plan;
+  check_sluice(sl_make_plan(&work, work.max_bytes, &plan));
   check_nccl(ncclCommInitAll(comms, ranks, NULL));
-  check_sluice(sl_nccl_create_all(comms, ranks, &config, owners));
+  check_sluice(sl_nccl_create_all(comms, ranks, &plan.config, owners));
 
   /* The kernels wait for each other, so allocate, copy and load before the first launch. */
   static sl_pack *data[SL_MAX_RANKS];
   static float host[COUNT];
   for (int r = 0; r < ranks; r++) {
-    cudaFuncAttributes loaded;
     for (int i = 0; i < COUNT; i++) host[i] = input(r, ranks, i);
     check_cuda(cudaSetDevice(r));
     check_cuda(cudaMalloc((void **)&data[r], sizeof host));
     check_cuda(cudaMemcpy(data[r], host, sizeof host, cudaMemcpyHostToDevice));
-    check_cuda(cudaFuncGetAttributes(&loaded, (const void *)masked_all_reduce));
+    check_sluice(sl_make_plan(&work, work.max_bytes, &plan)); /* loads the kernel on this GPU */
   }
 
   for (int r = 0; r < ranks; r++) {
     check_cuda(cudaSetDevice(r));
-    masked_all_reduce<<<BLOCKS, THREADS>>>(owners[r].channel, data[r]);
+    masked_all_reduce<<<plan.blocks, plan.threads>>>(owners[r].channel, data[r]);
     check_cuda(cudaGetLastError());
   }
 

@@ -164,7 +164,7 @@ static sl_u32 least(sl_u32 a, sl_u32 b) { return a < b ? a : b; }
 
 /* A grid of at most `wanted` blocks that leaves room for the other ranks on its GPU. */
 static unsigned fit(rig *r, kernel code, sl_u64 wanted) {
-  return rig_grid(r, (const void *)code, THREADS, 0, wanted * THREADS);
+  return rig_grid(r, (const void *)code, THREADS, wanted * THREADS);
 }
 
 /* Grids are sized for the most tokens, and the kernels read the count from device memory. */

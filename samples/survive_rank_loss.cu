@@ -42,7 +42,7 @@ static void capture(job *j, int rank) {
   if (!rig_use(r, rank)) return;
   j->in[rank] = (sl_pack *)rig_upload(r, rank, NULL, PACKS * sizeof(sl_pack));
   j->out[rank] = (sl_pack *)rig_upload(r, rank, NULL, PACKS * sizeof(sl_pack));
-  unsigned blocks = rig_grid(r, (const void *)sum_live_ranks, PACKS, 0, PACKS);
+  unsigned blocks = rig_grid(r, (const void *)sum_live_ranks, PACKS, PACKS);
   if (!rig_begin_capture(r, rank)) return;
   sum_live_ranks<<<blocks, PACKS, 0, r->team.stream[rank]>>>(r->owner[rank].channel, j->in[rank],
                                                              j->out[rank]);
@@ -140,11 +140,12 @@ int main(int argc, char **argv) {
   process_start_alone("survive_rank_loss stops and restarts ranks inside one process");
 
   static job j;
-  sl_config config = {};
-  config.lanes = PACKS;
-  config.timeout_ms = TIMEOUT_MS;
-  j.ranks = (int)ranks;
-  rig_open(&j.rig, j.ranks, &config);
+  sl_workload work = {};
+  work.ranks = j.ranks = (int)ranks;
+  work.max_bytes = PACKS * sizeof(sl_pack);
+  work.form = SL_FORM_ROUNDS;
+  work.config.timeout_ms = TIMEOUT_MS;
+  rig_open_planned(&j.rig, work);
   for (int r = 0; r < j.ranks; r++) capture(&j, r);
   bool ok = lose_and_regain(&j, j.ranks / 2);
   rig_close(&j.rig);

@@ -9,8 +9,6 @@
 #include "samples/common/output_file.h"
 #include "samples/common/process.h"
 
-#define DEFAULT_CHANNEL_BYTES ((size_t)32 << 20) /* on each rank, at most */
-
 static const char *const type_names[] = {"f32", "f16", "bf16", "f64",  "i32",
                                          "u32", "i64", "u64",  "bytes"};
 
@@ -81,6 +79,7 @@ exit_status array_job_load(const array_options *options, array_job *job) {
   if (!check_options(options, job)) return STATUS_BAD_INPUT;
 
   job->channel = options->channel;
+  job->algorithm = options->algorithm;
   job->rank_bytes = job->count * (size_t)sl_type_bytes(job->type);
   job->in = allocate((size_t)job->ranks * job->rank_bytes);
   job->out = allocate((size_t)job->ranks * job->rank_bytes);
@@ -94,18 +93,30 @@ exit_status array_job_load(const array_options *options, array_job *job) {
   return STATUS_DONE;
 }
 
-void array_job_fit_lanes(array_job *job) {
-  if (job->channel.lanes != 0) return;
-  sl_config config = job->channel;
-  size_t bytes = 0;
-  config.lanes = DEFAULT_CHANNEL_BYTES / SL_PACK_BYTES;
-  while (sl_channel_bytes(&config, job->ranks, &bytes) == SL_OK && bytes > DEFAULT_CHANNEL_BYTES)
-    config.lanes /= 2;
+sl_form array_job_form(const array_options *options) {
+  static const sl_form forms[] = {SL_FORM_ONE_SHOT, SL_FORM_TWO_SHOT, SL_FORM_ROUNDS,
+                                  SL_FORM_ROUNDS};
+  return options->has_algorithm ? forms[options->algorithm] : SL_FORM_AUTO;
+}
 
-  sl_u64 packs = job->count == 0 ? 1 : sl_packs(job->count, job->type);
-  if (config.wire == SL_COUNTED)
-    packs = (packs + packs / 31 + 23) / 8 * 8; /* whole lines, and the extra ones */
-  job->channel.lanes = packs < config.lanes ? (sl_u32)packs : config.lanes;
+bool array_job_plan(array_job *job, sl_form form) {
+  sl_u32 lanes = job->channel.lanes;
+  sl_workload work = {
+      .ranks = job->ranks, .max_bytes = job->rank_bytes, .form = form, .config = job->channel};
+  work.config.lanes = 0;
+  sl_plan plan;
+  if (sl_make_plan(&work, work.max_bytes, &plan) != SL_OK) return complain("%s", sl_last_error());
+  work.form = plan.form;
+  job->work = work;
+  if (lanes != 0 && form == SL_FORM_ROUNDS) return true;
+  if (lanes != 0) {
+    work.max_bytes = (sl_u64)lanes * SL_PACK_BYTES;
+    if (sl_make_plan(&work, 0, &plan) != SL_OK) return complain("%s", sl_last_error());
+  }
+  job->channel = plan.config;
+  if (form != SL_FORM_ROUNDS)
+    job->algorithm = work.form == SL_FORM_ONE_SHOT ? SL_ONE_SHOT : SL_TWO_SHOT;
+  return true;
 }
 
 /* ---- Conversion ---- */
@@ -174,8 +185,9 @@ void array_job_print(FILE *to, const array_options *options, const array_job *jo
   (void)fprintf(to, "input       %d rank%s of %zu %s element%s, from %s\n", job->ranks,
                 plural((sl_u64)job->ranks), job->count, type_names[job->type], plural(job->count),
                 options->in != NULL ? options->in : "the sample's own data");
-  (void)fprintf(to, "channel     %s, %s wire, %u lane%s, %s\n", job->link, wires[job->channel.wire],
-                job->channel.lanes, plural(job->channel.lanes), algorithms[job->algorithm]);
+  sl_u32 tiles = job->channel.tiles, units = tiles != 0 ? tiles : job->channel.lanes;
+  (void)fprintf(to, "channel     %s, %s wire, %u %s%s, %s\n", job->link, wires[job->channel.wire],
+                units, tiles != 0 ? "tile" : "lane", plural(units), algorithms[job->algorithm]);
 }
 
 void array_job_free(array_job *job) {

@@ -20,21 +20,27 @@ typedef struct {
   size_t rank_bytes; /* their size */
   sl_type type;
   sl_config channel;
-  npy_array file; /* the input as it was read or made, and then the output */
-  char *in;       /* [ranks][count], of type */
+  sl_workload work; /* with the form that was planned, and no kernel */
+  npy_array file;   /* the input as it was read or made, and then the output */
+  char *in;         /* [ranks][count], of type */
 
   /* The run fills these. */
   char *out; /* like in */
   sl_algorithm algorithm;
   const char *link;
+  size_t symmetric_bytes; /* on one rank */
 } array_job;
 
 /* Reads the input, or makes values from -1 to 1 or small integers, and checks the options against
  * it. Free the job even on failure. */
 exit_status array_job_load(const array_options *options, array_job *job);
 
-/* Gives the channel, unless it has some, a lane for each pack, or as many as fit in 32 MiB. */
-void array_job_fit_lanes(array_job *job);
+/* Plans the job's message in a form, which may be SL_FORM_AUTO, and gives job->channel what that
+ * needs. Lanes that it already has stand for the packs in flight. */
+bool array_job_plan(array_job *job, sl_form form);
+
+/* The form of --algo: rounds for an algorithm that has no tiles. */
+sl_form array_job_form(const array_options *options);
 
 /* Converts the file to the job's type, in job->in. It refuses to change an integer. */
 bool array_job_convert_in(array_job *job);

@@ -37,13 +37,14 @@ typedef struct {
 } array_flags;
 
 /* The end of a usage text. */
-#define ARRAY_USAGE                                                                             \
-  "  --ranks N            1 to 128 ranks of the sample's own data (default 8)\n"                \
-  "  --count N            elements on each of them (default 4099)\n"                            \
-  "  --multicast M        auto (default), on or off\n"                                          \
-  "  --lanes N            16-byte packs in flight on each rank (default: all, within 32 MiB)\n" \
-  "  --help               print this\n"                                                         \
-  "\n"                                                                                          \
+#define ARRAY_USAGE                                                                          \
+  "  --ranks N            1 to 128 ranks of the sample's own data (default 8)\n"             \
+  "  --count N            elements on each of them (default 4099)\n"                         \
+  "  --multicast M        auto (default), on or off\n"                                       \
+  "  --lanes N            16-byte packs in flight on each rank, rounded up to whole tiles\n" \
+  "                       (default: as planned)\n"                                           \
+  "  --help               print this\n"                                                      \
+  "\n"                                                                                       \
   "Exit status: 0 done, 1 failed, 2 bad flags or input.\n"
 
 /* Reads the flags and checks each on its own, or complains. */

@@ -33,7 +33,7 @@ static bool settle_channel(reduce_job *job) {
   sl_config *channel = &array->channel;
   if (!options->has_wire && array->type > SL_BF16) channel->wire = SL_LL;
   if (!options->has_wire && options->algorithm == SL_ATOMIC) channel->wire = SL_COUNTED;
-  array_job_fit_lanes(array);
+  if (!array_job_plan(array, array_job_form(options))) return false;
 
   if (options->algorithm == SL_IN_SWITCH) {
     if (channel->multicast == SL_MULTICAST_OFF)

@@ -117,6 +117,13 @@ bool rig_open(rig *r, int ranks, const sl_config *config) {
   return rig_start(r, ranks, process_meeting()) && rig_channel(r, config);
 }
 
+bool rig_open_planned(rig *r, sl_workload work) {
+  if (!rig_start(r, work.ranks, process_meeting())) return false;
+  work.kernel = work.two_shot_kernel = NULL; /* no device is current yet */
+  sl_plan plan = rig_plan(r, work, work.max_bytes);
+  return rig_channel(r, &plan.config);
+}
+
 /* ---- Memory ---- */
 
 /* Copies in either direction, or with a null source fills with zeros, and waits for that. */
@@ -152,32 +159,50 @@ bool rig_download(rig *r, int rank, void *to, const void *from, size_t bytes) {
 
 /* ---- Running ---- */
 
-unsigned rig_grid(rig *r, const void *kernel, int threads, size_t shared_bytes, sl_u64 packs) {
+unsigned rig_grid(rig *r, const void *kernel, int threads, sl_u64 packs) {
   unsigned blocks = 1;
-  if (r->ok && shared_bytes > 0) {
-    rig_cuda(r,
-             cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
-                                  (int)shared_bytes),
-             "give a kernel its shared memory");
-  }
-  if (r->ok) rig_sluice(r, sl_grid(kernel, threads, shared_bytes, packs, r->team.sharers, &blocks));
+  if (r->ok) rig_sluice(r, sl_grid(kernel, threads, 0, packs, r->team.sharers, &blocks));
   return blocks;
 }
 
-/* The ranks' kernels wait for each other, so all that could block a host comes before the first. */
-bool rig_launch(rig *r, const void *kernel, int threads, sl_u64 packs, void *parameters,
-                size_t parameter_bytes) {
-  unsigned blocks[SL_MAX_RANKS] = {0};
-  for (int rank = r->team.first; rig_use(r, rank); rank++)
-    blocks[rank] = rig_grid(r, kernel, threads, 0, packs);
+sl_plan rig_plan(rig *r, sl_workload work, sl_u64 bytes) {
+  sl_plan plan = {0};
+  work.sharers = r->team.sharers;
+  if (r->ok) rig_sluice(r, sl_make_plan(&work, bytes, &plan));
+  return plan;
+}
+
+/* The ranks' kernels wait for each other, so all that could block a host comes before this. */
+static bool launch(rig *r, const sl_plan *plans, void *parameters, size_t parameter_bytes) {
   agree(r, "launch");
   for (int rank = r->team.first; rig_use(r, rank); rank++) {
+    const sl_plan *plan = &plans[rank];
     void *parameter = (char *)parameters + (size_t)rank * parameter_bytes;
-    dim3 grid = {blocks[rank], 1, 1}, block = {(unsigned)threads, 1, 1};
-    rig_cuda(r, cudaLaunchKernel(kernel, grid, block, &parameter, 0, r->team.stream[rank]),
+    dim3 grid = {plan->blocks, 1, 1}, block = {plan->threads, 1, 1};
+    rig_cuda(r,
+             cudaLaunchKernel(plan->kernel, grid, block, &parameter, plan->shared_bytes,
+                              r->team.stream[rank]),
              "launch a kernel");
   }
   return r->ok;
+}
+
+bool rig_launch(rig *r, const void *kernel, int threads, sl_u64 packs, void *parameters,
+                size_t parameter_bytes) {
+  sl_plan plans[SL_MAX_RANKS] = {0};
+  for (int rank = r->team.first; rig_use(r, rank); rank++) {
+    plans[rank] = (sl_plan){.kernel = kernel,
+                            .blocks = rig_grid(r, kernel, threads, packs),
+                            .threads = (unsigned)threads};
+  }
+  return launch(r, plans, parameters, parameter_bytes);
+}
+
+bool rig_launch_planned(rig *r, sl_workload work, sl_u64 bytes, void *parameters,
+                        size_t parameter_bytes) {
+  sl_plan plans[SL_MAX_RANKS] = {0};
+  for (int rank = r->team.first; rig_use(r, rank); rank++) plans[rank] = rig_plan(r, work, bytes);
+  return launch(r, plans, parameters, parameter_bytes);
 }
 
 bool rig_begin_capture(rig *r, int rank) {

@@ -2,9 +2,9 @@
  * kernels.
  *
  *   rig r;
- *   bool ok = rig_open(&r, ranks, &config);
+ *   bool ok = rig_open_planned(&r, workload);
  *   work[k].data = rig_upload(&r, k, host, bytes);                   for each rank k
- *   ok = ok && rig_launch(&r, kernel, threads, packs, work, sizeof work[0]) && rig_finish(&r);
+ *   ok = ok && rig_launch_planned(&r, workload, bytes, work, sizeof work[0]) && rig_finish(&r);
  *   rig_close(&r);
  *
  * Under a launcher every process makes the same calls, for every rank. Each acts on the rank that
@@ -40,6 +40,9 @@ typedef struct {
 /* rig_start with the process's meeting, and rig_channel. Close the rig even if this fails. */
 bool rig_open(rig *r, int ranks, const sl_config *config);
 
+/* rig_open with the configuration that sl_make_plan gives a workload. */
+bool rig_open_planned(rig *r, sl_workload work);
+
 /* Makes the team, over the processes of m unless that is null. `ranks` is then their number, or 1
  * for a team of this process alone on its GPU. Close the rig even if this fails. */
 bool rig_start(rig *r, int ranks, meeting *m);
@@ -71,11 +74,18 @@ bool rig_download(rig *r, int rank, void *to, const void *from, size_t bytes);
 bool rig_launch(rig *r, const void *kernel, int threads, sl_u64 packs, void *parameters,
                 size_t parameter_bytes);
 
+/* The same in the launch that sl_make_plan gives a message of `bytes` bytes. */
+bool rig_launch_planned(rig *r, sl_workload work, sl_u64 bytes, void *parameters,
+                        size_t parameter_bytes);
+
+/* sl_make_plan for the current device. */
+sl_plan rig_plan(rig *r, sl_workload work, sl_u64 bytes);
+
 /* Whether the rig is ok and holds the rank. If so, the rank's device is now current. */
 bool rig_use(const rig *r, int rank);
 
-/* sl_grid for the current device, which also allows the kernel that much shared memory. */
-unsigned rig_grid(rig *r, const void *kernel, int threads, size_t shared_bytes, sl_u64 packs);
+/* sl_grid for the current device. */
+unsigned rig_grid(rig *r, const void *kernel, int threads, sl_u64 packs);
 
 /* What is launched on the rank's stream between these two becomes its graph, once. Call the second
  * only if the first succeeds, which it does not for a rank that is not held. */

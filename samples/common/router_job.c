@@ -48,7 +48,8 @@ exit_status router_job_load(const router_options *options, router_job *job) {
   if (!check_type(given, array->file.header.type) || !array_job_convert_in(array))
     return STATUS_BAD_INPUT;
   if (given->in == NULL) spoil(array);
-  array_job_fit_lanes(array);
+  if (!array_job_plan(array, job->nodes > 1 ? SL_FORM_ROUNDS : array_job_form(given)))
+    return STATUS_BAD_INPUT;
 
   job->router = sl_router_defaults(array->type);
   job->router.policy = options->policy;

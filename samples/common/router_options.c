@@ -18,7 +18,7 @@ const char router_usage[] =
     "largest)\n"
     "  --dtype T            f32, f16 or bf16: convert to it on the way in, and back on the way "
     "out\n"
-    "  --json               print the telemetry as one JSON object\n"
+    "  --json               print the telemetry and a rank's symmetric memory as one JSON object\n"
     "  --nodes N            the ranks are on N nodes of equal size, which must be the machine's\n"
     "\n"
     "  --algo A             auto (default), one-shot or two-shot\n"

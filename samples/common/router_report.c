@@ -60,8 +60,8 @@ static void print_json(const router_job *job) {
   }
   printf("], \"dropped\": %llu, \"drop_rate\": ", telemetry->dropped);
   print_double(sl_drop_rate(telemetry));
-  printf(", \"overflowed\": %llu, \"integrity\": %d}\n", telemetry->overflowed,
-         (int)sl_integrity(telemetry));
+  printf(", \"overflowed\": %llu, \"integrity\": %d, \"symmetric_bytes\": %zu}\n",
+         telemetry->overflowed, (int)sl_integrity(telemetry), job->array.symmetric_bytes);
 }
 
 bool router_report(const router_options *options, const router_job *job) {

@@ -123,7 +123,7 @@ class Results(AllReduceTest):
 
 @unittest.skipUnless(SIMULATOR, "only the simulator counts traffic")
 class Traffic(AllReduceTest):
-    SIZE = 64 * 1024
+    SIZE = 63 * 1024  # whole tiles on 72 ranks, where a ragged one would burden its roots
 
     def launches(self, ranks, *flags):
         report = self.directory / "report.json"

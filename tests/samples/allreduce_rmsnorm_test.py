@@ -9,13 +9,14 @@ class AllReduceRmsNorm(SampleTest):
     def sample(self, machine: list[str], *flags: object) -> Result:
         return self.execute([*machine, program("allreduce_rmsnorm"), *flags])
 
-    def assert_right(self, machine: list[str], link: str, steps: int = 3, **flags: int) -> None:
+    def assert_right(self, machine: list[str], link: str, steps: int = 3, **flags: int) -> str:
         result = self.sample(machine, f"--steps={steps}", *(f"--{f}={v}" for f, v in flags.items()))
         self.assertEqual(result.returncode, 0, result.stderr)
         self.assertEqual(result.stdout.count("the residual is exact"), steps)
         self.assertIn(f"ranks {flags['ranks']}, hidden {flags['hidden']},", result.stdout)
         if SIMULATOR:
             self.assertIn(link, result.stdout)
+        return result.stdout
 
     def test_eight_ranks_at_the_hidden_sizes_of_models(self) -> None:
         for hidden in (2880, 7168, 16384):
@@ -23,13 +24,16 @@ class AllReduceRmsNorm(SampleTest):
                 machine = launcher(8, "--seed", str(hidden))
                 self.assert_right(machine, "multicast", ranks=8, hidden=hidden, tokens=1, rows=2)
 
-    def test_any_block_size_with_a_product_of_three_splits(self) -> None:
-        for threads in (1, 33, 180):
-            with self.subTest(threads=threads):
-                machine = launcher(2, "--seed", str(threads))
-                self.assert_right(
-                    machine, "multicast", ranks=2, hidden=1528, rows=33, threads=threads
-                )
+    def test_the_unfused_steps_give_the_fused_kernels_bits_in_any_block(self) -> None:
+        steps = set()
+        for threads in (1, 33, 180, 1024):
+            machine = launcher(2, "--seed", str(threads))
+            heading, *lines = self.assert_right(
+                machine, "multicast", ranks=2, hidden=1528, rows=33, threads=threads
+            ).splitlines()
+            self.assertIn("one-shot" if threads == 1024 else "unfused", heading)
+            steps.add(tuple(line.partition("with bits ")[2] for line in lines))
+        self.assertEqual([len(set(bits)) for bits in steps], [3])
 
     def test_any_number_of_ranks(self) -> None:
         for ranks in (1, 3, 7, 9, 17):

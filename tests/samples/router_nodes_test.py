@@ -1,6 +1,5 @@
 """The router across nodes, with GIN and without."""
 
-import json
 import os
 import unittest
 
@@ -49,7 +48,7 @@ class AcrossNodes(SampleTest):
         result = self.router(*flags, gpus=len(x), sim=sim)
 
         flat, telemetry = reference.route(x, policy, weights, mean)
-        self.assertEqual(json.loads(result.stdout), telemetry)
+        self.assert_telemetry(result, telemetry)
         got = np.load(self.output)[0]
         self.assert_output(
             self.output, len(x), two_level(x, nodes, policy, weights, mean) if gin else got

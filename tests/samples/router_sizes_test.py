@@ -73,10 +73,10 @@ class Counts(SampleTest):
         self.assert_counts_match([0, 1, 3, 1031], "--multicast", "on")
 
     def test_more_than_the_channel_holds_matches_by_unicast(self) -> None:
-        self.assert_counts_match([203], "--lanes", 5, "--multicast", "off")
+        self.assert_counts_match([1203], "--lanes", 5, "--multicast", "off")
 
     def test_more_than_the_channel_holds_matches_by_multicast(self) -> None:
-        self.assert_counts_match([203], "--lanes", 5, "--multicast", "on")
+        self.assert_counts_match([1203], "--lanes", 5, "--multicast", "on")
 
     def test_one_good_element_is_summed(self) -> None:
         for policy in POLICIES:
@@ -84,10 +84,10 @@ class Counts(SampleTest):
                 telemetry = self.assert_matches(gradients(3, 1, bad=False), policy)
                 self.assertEqual(telemetry["integrity"], 1)
 
-    def test_one_lane_carries_a_whole_message(self) -> None:
+    def test_one_tile_carries_a_whole_message(self) -> None:
         for wire in WIRES:
             with self.subTest(wire=wire):
-                self.assert_matches(gradients(9, 61), "rank", "--lanes", 1, "--wire", wire)
+                self.assert_matches(gradients(9, 161), "rank", "--lanes", 1, "--wire", wire)
 
     def test_spare_lanes_change_nothing(self) -> None:
         self.assert_matches(gradients(3, 9), "value", "--lanes", 1000)
@@ -118,7 +118,9 @@ class Machines(SampleTest):
             for wire in WIRES:
                 with self.subTest(seed=seed, wire=wire):
                     flags = ["--lanes", 3, "--wire", wire]
-                    self.assert_matches(gradients(5, 50), "rank", *flags, sim=["--seed", str(seed)])
+                    self.assert_matches(
+                        gradients(5, 550), "rank", *flags, sim=["--seed", str(seed)]
+                    )
 
     def test_what_the_machine_cannot_run_fails_and_keeps_the_old_output(self) -> None:
         self.output.write_text("old")

@@ -99,6 +99,11 @@ class SampleTest(unittest.TestCase):
         everywhere = np.broadcast_to(expected.astype(got.dtype).view(bits), got.shape)
         np.testing.assert_array_equal(got.view(bits), everywhere)
 
+    def assert_telemetry(self, result: Result, telemetry: dict[str, Any]) -> None:
+        report = json.loads(result.stdout.splitlines()[-1])
+        self.assertGreater(report.pop("symmetric_bytes"), 0)
+        self.assertEqual(report, telemetry)
+
     def assert_routes(
         self, path: Path, expected: Expected, *flags: object, **options: Any
     ) -> Result:
@@ -108,7 +113,7 @@ class SampleTest(unittest.TestCase):
         options.setdefault("gpus", ranks)
         self.output.unlink(missing_ok=True)
         result = self.router("--in", path, "--out", self.output, "--json", *flags, **options)
-        self.assertEqual(json.loads(result.stdout.splitlines()[-1]), telemetry)
+        self.assert_telemetry(result, telemetry)
         self.assert_output(self.output, ranks, out)
         return result
 
