@@ -11,14 +11,30 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 import compile_time
-from budgets import KNOWN_RANKS, MASKED, OTHER_BUILDS, Check, Counts, checks
-from counts import ARCHITECTURE, BYTES, RANKS, Simulator, read_sass, route
+from budgets import (
+    DEPTHS,
+    DOMAINS,
+    MASKED,
+    NORMS,
+    ONE_WAY,
+    ROUNDS,
+    STRETCHES,
+    UNICAST,
+    Check,
+    Counts,
+    checks,
+)
+from counts import ARCHITECTURE, BYTES, RANKS, TILED, Run, Simulator, listing, read_sass, route
+from tile_paths import stretches
 
-PAIRED = list(dict.fromkeys(s for pair in (KNOWN_RANKS | OTHER_BUILDS).items() for s in pair))
+PLANNED = ["bare_mc_8", *STRETCHES, "tiled_telemetry_8", *NORMS]
+PLANNED += ["tiled_one_shot_0", "tiled_router_0", "tiled_two_shot_0"]
+PAIRED = list(dict.fromkeys(s for pair in ROUNDS.items() for s in pair))
 UNMASKED = [*PAIRED, "barrier_8", "barrier_0", "one_shot_0", "two_shot_0"]
 MASKING = [*MASKED, "router_if_8", "router_telemetry_8", "router_telemetry_if_8"]
-GROWING = ["sentinel_0", "two_shot_0", "session16_0", "barrier_0"]
-GROWTH = [(ranks, size) for ranks in (RANKS, 72) for size in (BYTES, 10 * BYTES)]
+RIVALS = ["one_shot_0", "two_shot_0", "session16_0", "barrier_0"]
+ONE_WAY_BYTES = 16384
+COMPARED = (72, 9216)
 
 
 def cell(value: object) -> str:
@@ -32,10 +48,54 @@ def table(title: str, columns: Sequence[str], rows: Iterable[Sequence[object]]) 
     return "\n".join([f"### {title}", "", lines[0], "|---" * len(columns) + "|", *lines[1:], ""])
 
 
+def message(symbol: str, ranks: int) -> int:
+    """In two-shot a whole tile, so that every rank is a root."""
+    return 256 if "one_shot" in symbol else max(4096, 128 * ranks)
+
+
 def count(simulator: Simulator) -> Counts:
-    symbols = UNMASKED + MASKING
-    sass = {symbol: read_sass(symbol) for symbol in symbols}
-    return Counts(sass, simulator.run(symbols), simulator.run(MASKING, corrupt=True))
+    return Counts(
+        sass={symbol: read_sass(symbol) for symbol in PLANNED + UNMASKED + MASKING},
+        clean=simulator.run(UNMASKED + MASKING),
+        corrupt=simulator.run(MASKING, corrupt=True),
+        domains={
+            ranks: {s: simulator.run([s], ranks, message(s, ranks))[s] for s in DEPTHS}
+            for ranks in DOMAINS
+        },
+        one_way=simulator.run(ONE_WAY, size=ONE_WAY_BYTES),
+        unicast=simulator.run(UNICAST, ranks=RANKS + 3, multicast=False),
+    )
+
+
+def planned_table(counts: Counts) -> str:
+    columns = ["Kernel", "To the first send", "From the first poll", "In all", "Registers"]
+    rows = []
+    for symbol in PLANNED:
+        sass = counts.sass[symbol]
+        rows.append(
+            [f"`{symbol}`", sass.before_send, sass.path, counts.in_all(symbol), sass.registers]
+        )
+    return table("Planned calls", columns, rows)
+
+
+def traffic_table(title: str, runs: Iterable[tuple[str, int, int, Run]]) -> str:
+    columns = ["Kernel", "Ranks", "Bytes", "Round trips", "Crossings", "Moved", "Received"]
+    rows = []
+    for symbol, ranks, size, run in runs:
+        traffic = [run.round_trips, run.crossings, run.bytes_moved, run.bytes_received]
+        rows.append([f"`{symbol}`", ranks, size, *traffic, run.memory])
+    return table(title, [*columns, "Symmetric memory"], rows)
+
+
+def domain_table(counts: Counts) -> str:
+    runs = [(s, n, message(s, n), counts.domains[n][s]) for s in DEPTHS for n in DOMAINS]
+    runs += [(symbol, RANKS, ONE_WAY_BYTES, run) for symbol, run in counts.one_way.items()]
+    return traffic_table("Traffic", runs)
+
+
+def rival_table(simulator: Simulator, ranks: int, size: int) -> str:
+    runs = simulator.run(["tiled_two_shot_0", *RIVALS], ranks, size)
+    return traffic_table("On a large domain", [(s, ranks, size, run) for s, run in runs.items()])
 
 
 def kernel_table(counts: Counts) -> str:
@@ -47,14 +107,14 @@ def kernel_table(counts: Counts) -> str:
         static = [sass.size, sass.path, sass.before_send, sass.branches, sass.barriers]
         simulated = [run.round_trips, run.crossings, run.bytes_moved]
         rows.append([f"`{symbol}`", *static, sass.registers, *simulated])
-    return table("Kernels", columns, rows)
+    return table("Rounds", columns, rows)
 
 
 def masking_table(counts: Counts) -> str:
     columns = ["Kernel", "SASS", "First-poll path", "Branches", "Registers"]
     columns += ["PTX run, clean", "PTX run, corrupt"]
     rows = []
-    for symbol in MASKING:
+    for symbol in (s for s in MASKING if not s.startswith(TILED)):
         sass = counts.sass[symbol]
         ran = [runs[symbol].thread_instructions for runs in (counts.clean, counts.corrupt)]
         rows.append([f"`{symbol}`", sass.size, sass.path, sass.branches, sass.registers, *ran])
@@ -68,23 +128,8 @@ def verdict(check: Check) -> str:
 
 
 def budget_table(found: list[Check]) -> str:
-    rows = [
-        [c.what, f"`{c.kernel}`", c.value, "below " * c.strict + cell(c.budget), c.aim, verdict(c)]
-        for c in found
-    ]
+    rows = [[c.what, f"`{c.kernel}`", c.value, c.budget, c.aim, verdict(c)] for c in found]
     return table("Budgets", ["What", "Kernel", "Counted", "Budget", "Aim", "Verdict"], rows)
-
-
-def growth_table(simulator: Simulator, steps: list[tuple[int, int]]) -> str:
-    runs = {step: simulator.run(GROWING, *step) for step in steps}
-    columns = ["Kernel", "Ranks", "Bytes", "PTX run", "Round trips", "Crossings", "Bytes moved"]
-    rows = []
-    for symbol in GROWING:
-        for step in steps:
-            run = runs[step][symbol]
-            work = [run.thread_instructions, run.round_trips, run.crossings, run.bytes_moved]
-            rows.append([f"`{symbol}`", *step, *work, run.memory])
-    return table("Growth", [*columns, "Symmetric memory"], rows)
 
 
 def compile_table(nvcc: Path, nccl_include: Path, repeats: int) -> str:
@@ -99,7 +144,7 @@ def heading(nvcc: Path, nccl_header: Path) -> str:
     nccl = re.findall(r"#define NCCL_(?:MAJOR|MINOR|PATCH) (\d+)", nccl_header.read_text())
     return (
         f"Counted for {ARCHITECTURE} with nvcc {cuda} and NCCL {'.'.join(nccl)}, "
-        f"at {RANKS} ranks and {BYTES} bytes of f32.\n"
+        f"at {RANKS} ranks and {BYTES} bytes unless a table says otherwise.\n"
     )
 
 
@@ -116,7 +161,9 @@ def main() -> int:
     parser = argparse.ArgumentParser(prog="codegen", description=__doc__)
     for name in ["simulator", "driver", "nvcc", "nccl_header"]:
         parser.add_argument(name, type=Path, help=argparse.SUPPRESS)  # from Bazel
-    parser.add_argument("--quick", action="store_true", help="leaves out growth and compile time")
+    parser.add_argument(
+        "--quick", action="store_true", help="leaves out the large domain and compile time"
+    )
     parser.add_argument("--path", metavar="KERNEL", help="prints only a kernel's first-poll path")
     options = parser.parse_args()
     simulator = Simulator(options.simulator, options.driver)
@@ -124,16 +171,19 @@ def main() -> int:
     try:
         if options.path:
             ranks = 2 if options.path.endswith("_2") else RANKS
-            print(*(i.text for i in route(options.path, ranks).code), sep="\n")
+            if options.path.startswith(TILED):
+                code = stretches(options.path, listing(options.path).code).code
+            else:
+                code = route(options.path, ranks).code
+            print(*(i.text for i in code), sep="\n")
             return 0
         counts = count(simulator)
         found = checks(counts)
         print(heading(options.nvcc, options.nccl_header))
-        print(
-            kernel_table(counts), masking_table(counts), budget_table(found), sep="\n", flush=True
-        )
+        tables = [budget_table(found), planned_table(counts), domain_table(counts)]
+        print(*tables, kernel_table(counts), masking_table(counts), sep="\n", flush=True)
         if not options.quick:
-            print(growth_table(simulator, GROWTH), flush=True)
+            print(rival_table(simulator, *COMPARED), flush=True)
             print(compile_table(options.nvcc, options.nccl_header.parent, repeats=3))
     except (ValueError, subprocess.CalledProcessError) as error:
         print(f"error: {error}", file=sys.stderr)

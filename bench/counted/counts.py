@@ -11,6 +11,7 @@ from itertools import dropwhile
 from pathlib import Path
 
 from first_poll import Route, Work, first_poll_route
+from tile_paths import stretches
 
 from tests.codegen.listing import Kernel, kernels
 
@@ -18,6 +19,7 @@ ARCHITECTURE = "sm_90"
 RANKS = 8
 BYTES = 512
 WALKS = ("one_shot", "two_shot")  # their paths depend on the message and on the thread's role
+TILED = ("tiled", "bare", "norm")
 
 
 @dataclass(frozen=True)
@@ -26,19 +28,23 @@ class Sass:
     branches: int
     barriers: int
     registers: int
-    path: int | None
+    spilled: int
+    path: int | None  # in a tiled kernel, from the first poll
     before_send: int | None
 
 
 @dataclass(frozen=True)
 class Run:
-    """Each figure is the greatest over the ranks."""
+    """Each figure but the last two is the greatest over the ranks."""
 
     round_trips: int
     crossings: int
     bytes_moved: int  # to and from peers
+    bytes_received: int
     thread_instructions: int  # PTX, in the longest thread, without failed polls
     memory: int
+    sent_over_payload: float  # of all ranks
+    crowding: int  # the ranks whose threads do not all store to the next rank first
 
 
 def values_per_thread(symbol: str) -> int:
@@ -46,7 +52,7 @@ def values_per_thread(symbol: str) -> int:
 
 
 def listing(symbol: str) -> Kernel:
-    for source in ["rounds", "walks", "nccl"]:
+    for source in ["tiles", "layers", "rounds", "walks", "nccl"]:
         if kernel := kernels(source, ARCHITECTURE, "bench").get(symbol):
             return kernel
     raise ValueError(f"bench/kernels has no kernel {symbol}")
@@ -70,14 +76,21 @@ def size_of(kernel: Kernel) -> int:
 
 def read_sass(symbol: str, ranks: int = RANKS) -> Sass:
     kernel = listing(symbol)
-    path = None if symbol.startswith(WALKS) else route(symbol, ranks)
+    path = before_send = None
+    if symbol.startswith(TILED):
+        found = stretches(symbol, kernel.code)
+        path, before_send = found.from_poll, found.to_send
+    elif not symbol.startswith(WALKS):
+        whole = route(symbol, ranks)
+        path, before_send = len(whole.code), whole.before_send
     return Sass(
         size=size_of(kernel),
         branches=sum(i.is_branch and i.opcode not in ("BSSY", "BSYNC") for i in kernel.code),
         barriers=len(kernel.with_opcode("BAR", "MEMBAR")),
         registers=kernel.registers,
-        path=len(path.code) if path else None,
-        before_send=path.before_send if path else None,
+        spilled=kernel.local_bytes,
+        path=path,
+        before_send=before_send,
     )
 
 
@@ -87,12 +100,18 @@ class Simulator:
     driver: Path
 
     def run(
-        self, symbols: list[str], ranks: int = RANKS, size: int = BYTES, corrupt: bool = False
+        self,
+        symbols: list[str],
+        ranks: int = RANKS,
+        size: int = BYTES,
+        corrupt: bool = False,
+        multicast: bool = True,
     ) -> dict[str, Run]:
         """Fails unless every kernel's result is right."""
         with tempfile.TemporaryDirectory() as scratch:
             report = Path(scratch, "report.json")
             command = [str(self.launcher), "--gpus", str(ranks), "--report", str(report)]
+            command += [] if multicast else ["--no-multicast"]
             command += [str(self.driver), f"--ranks={ranks}", f"--bytes={size}"]
             command += ["--kernels=" + ",".join(symbols)] + ["--corrupt"] * corrupt
             result = subprocess.run(command, capture_output=True, text=True, check=False)
@@ -101,7 +120,7 @@ class Simulator:
             records = json.loads(report.read_text())
 
         runs = {}
-        for symbol, memory in map(str.split, result.stdout.splitlines()):
+        for symbol, memory, payload in map(str.split, result.stdout.splitlines()):
             own = [record for record in records if record["kernel"] == symbol]
             if len(own) != ranks:
                 raise ValueError(f"{symbol} was launched {len(own)} times on {ranks} ranks")
@@ -111,5 +130,8 @@ class Simulator:
                 bytes_moved=max(r["bytes_sent"] + r["bytes_loaded"] for r in own),
                 thread_instructions=max(r["path_instructions"] for r in own),
                 memory=int(memory),
+                bytes_received=max(r["bytes_received"] + r["bytes_loaded"] for r in own),
+                sent_over_payload=sum(r["bytes_sent"] for r in own) / int(payload),
+                crowding=sum(r["first_peers"] != [(r["gpu"] + 1) % ranks] for r in own),
             )
         return runs

@@ -1,10 +1,11 @@
-// Runs all-reduce kernels once each and checks their results, for the simulator to count.
-// It prints each kernel's symbol, and the symmetric memory that it takes on a rank.
+// Runs kernels once each and checks their results, for the simulator to count. It prints each
+// kernel's symbol, the symmetric memory that it takes on a rank, and the payload of all ranks.
 #include <algorithm>
 #include <cstdio>
 #include <sstream>
 #include <string>
 
+#include "bench/counted/transfers.h"
 #include "bench/harness/all_reduce.h"
 #include "samples/common/flags.h"
 #include "samples/common/require.h"
@@ -13,6 +14,12 @@ namespace bench {
 namespace {
 
 void Run(Stage &stage, const Symmetric &memory, const std::string &symbol, bool corrupt) {
+  for (const Kernel &transfer : TransferKernels()) {
+    if (symbol != transfer.symbol) continue;
+    size_t symmetric = 0, payload = RunTransfer(stage, transfer, &symmetric);
+    std::printf("%s %zu %zu\n", symbol.c_str(), symmetric, payload);
+    return;
+  }
   auto kernel = std::find_if(Kernels().begin(), Kernels().end(),
                              [&](const Kernel &k) { return symbol == k.symbol; });
   require(kernel != Kernels().end(), (symbol + " is no kernel").c_str());
@@ -31,7 +38,8 @@ void Run(Stage &stage, const Symmetric &memory, const std::string &symbol, bool 
   call->Enqueue();
   stage.Finish();
   require(call->CountWrong(1) == 0, (symbol + " gave a wrong result").c_str());
-  std::printf("%s %zu\n", symbol.c_str(), SymmetricBytes(contender, stage, memory));
+  std::printf("%s %zu %zu\n", symbol.c_str(), SymmetricBytes(contender, stage, memory),
+              stage.ranks() * stage.most_bytes());
 }
 
 }  // namespace

@@ -8,8 +8,9 @@ taken to do its work. The path never enters a call or a trap.
 
 import heapq
 import re
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from tests.codegen.listing import LOADS, STORES, Instruction
 
@@ -24,6 +25,9 @@ class Work(NamedTuple):
     polls: int = 0  # flagged loads, after the last send
     stores: int = 0  # flagged or ordinary stores, after the first poll
     adds: int = 0  # of floats, after the first poll
+
+
+Progress = TypeVar("Progress", Work, int)
 
 
 @dataclass(frozen=True)
@@ -68,28 +72,61 @@ def after(instruction: Instruction, done: Work, work: Work, bits: int) -> Work:
     return done
 
 
-def first_poll_route(code: list[Instruction], work: Work, bits: int = 128) -> Route:
-    """Of the shortest paths that do the work, the one that sends soonest."""
-    State = tuple[int, Work]
+def shortest(
+    code: list[Instruction],
+    start: Progress,
+    step: Callable[[Instruction, Progress], Progress],
+    has_arrived: Callable[[int, Progress], bool],
+) -> list[tuple[Instruction, Progress]] | None:
+    """Of the shortest paths that arrive, the one that gets going soonest. It gives each instruction
+    with the progress that was made before it."""
     onward = successors(code)
-    start, goal = (0, Work()), (len(code), work)
-    came_from: dict[State, State] = {}
-    queue = [(0, 0, start, start)]
+    first = (0, start)
+    came_from: dict[tuple[int, Progress], tuple[int, Progress]] = {}
+    queue = [(0, 0, first, first)]
     while queue:
-        length, before_send, state, previous = heapq.heappop(queue)
+        length, idle, state, previous = heapq.heappop(queue)
         if state in came_from:
             continue
         came_from[state] = previous
-        if state == goal:
+        if has_arrived(*state):
             taken = []
-            while state != start:
+            while state != first:
                 state = came_from[state]
-                taken.append(code[state[0]])
-            return Route(taken[::-1], before_send)
+                taken.append((code[state[0]], state[1]))
+            return taken[::-1]
         at, done = state
         if at < len(code):
-            done = after(code[at], done, work, bits)
+            done = step(code[at], done)
             for to in onward[at]:
-                cost = (length + 1, before_send + (done.sends == 0))
-                heapq.heappush(queue, (*cost, (to, done), state))
-    raise ValueError(f"no path to an exit does {work}")
+                heapq.heappush(queue, (length + 1, idle + (done == start), (to, done), state))
+    return None
+
+
+def first_poll_route(code: list[Instruction], work: Work, bits: int = 128) -> Route:
+    """Of the shortest paths that do the work, the one that sends soonest."""
+    taken = shortest(
+        code,
+        Work(),
+        lambda instruction, done: after(instruction, done, work, bits),
+        lambda at, done: (at, done) == (len(code), work),
+    )
+    if taken is None:
+        raise ValueError(f"no path to an exit does {work}")
+    return Route([i for i, _ in taken], sum(done == Work() for _, done in taken) - 1)
+
+
+def marked_route(code: list[Instruction], marks: list[str]) -> list[tuple[Instruction, int]]:
+    """The shortest path from the entry through instructions that match these patterns in turn.
+
+    It ends with the last of them, and gives each instruction with the number of marks before it.
+    """
+    taken = shortest(
+        code,
+        0,
+        lambda instruction, done: done + bool(re.search(marks[done], instruction.text)),
+        lambda _, done: done == len(marks),
+    )
+    if taken is None:
+        raise ValueError(f"no path passes {marks}")
+    return taken

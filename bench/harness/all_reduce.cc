@@ -4,6 +4,7 @@
 #include <cstring>
 #include <limits>
 
+#include "samples/common/convert.h"
 #include "samples/common/require.h"
 
 namespace bench {
@@ -13,18 +14,43 @@ constexpr float kLimit = 1000;
 constexpr float kBadValues[] = {std::numeric_limits<float>::quiet_NaN(),
                                 -std::numeric_limits<float>::infinity(), 2 * kLimit};
 
+// The bare kernel takes the memory of a channel that is planned for one-shot.
+sl_workload WorkloadOf(const Contender &contender, const Stage &stage, const Kernel *kernel) {
+  sl_workload work = stage.Workload(contender.form);
+  if (kernel != nullptr) work.kernel = kernel->entry;
+  if (kernel != nullptr && contender.form == SL_FORM_AUTO)
+    work.two_shot_kernel = KernelOf("tiled_two_shot", stage.ranks())->entry;
+  return work;
+}
+
+BareSlots BareSlotsOf(const sl_channel &channel, bool multicast, size_t epoch) {
+  sl_window copies = channel.impl.slots;
+  size_t stage = epoch % 2 * BareSlotWords(channel.ranks) / 2;
+  size_t row = stage + static_cast<size_t>(channel.rank) * kMaxThreads;
+  auto words = [&](int rank) {
+    return reinterpret_cast<sl_u32 *>(copies.base + rank * copies.stride);
+  };
+  BareSlots slots = {words(channel.rank) + stage, {}};
+  for (int k = 0; k < channel.ranks; k++)
+    slots.outbox[k] = words((channel.rank + 1 + k) % channel.ranks) + row;
+  if (multicast) slots.outbox[0] = reinterpret_cast<sl_u32 *>(copies.multicast) + row;
+  return slots;
+}
+
 class AllReduce : public Call {
  public:
-  AllReduce(Stage &stage, const Symmetric &memory, const Contender &contender, const Kernel *kernel,
-            Grid grid, size_t count)
+  AllReduce(Stage &stage, const Symmetric &memory, const Contender &contender, const void *kernel,
+            Grid grid, size_t bytes)
       : stage_(stage),
         memory_(memory),
         contender_(contender),
         kernel_(kernel),
         grid_(grid),
-        count_(count) {
+        count_(bytes / sl_type_bytes(contender.type())) {
     if (contender.transport == Transport::kChannel) {
       channels_ = stage.Channel(contender.wire, contender.Is(kUsesMulticast)).data();
+    } else if (contender.form != SL_FORM_ROUNDS) {
+      channels_ = stage.Planned(contender.name, WorkloadOf(contender, stage, nullptr)).data();
     }
     for (int r = 0; r < stage.ranks() && contender.Is(kHasTelemetry); r++) {
       telemetry_.push_back(stage.Allocate(r, sizeof(sl_telemetry)));
@@ -35,17 +61,18 @@ class AllReduce : public Call {
     uint64_t seed = FreshSeed();
     sum_.assign(count_, 0);
     bad_per_rank_.assign(stage_.ranks(), 0);
-    std::vector<float> values(count_);
+    std::vector<char> values(Bytes());
     for (int r = 0; r < stage_.ranks(); r++) {
       for (size_t i = 0; i < count_; i++) {
         // Every thread receives both good values and bad ones.
         bool bad = corrupt && contender_.Is(kMasks) && (i + r) % 3 == 0;
-        values[i] = bad ? kBadValues[i / 3 % 3] : MadeUp(seed, r, i);
-        sum_[i] += bad ? 0 : values[i];
+        element_set(values.data(), i, contender_.type(),
+                    bad ? kBadValues[i / 3 % 3] : MadeUp(seed, r, i));
+        sum_[i] += bad ? 0 : MadeUp(seed, r, i);
         bad_per_rank_[r] += bad;
       }
       stage_.Upload(r, memory_.input(r), values);
-      stage_.Fill(r, memory_.output(r), 0xFF, count_ * sizeof(float));
+      stage_.Fill(r, memory_.output(r), 0xFF, Bytes());
       if (!telemetry_.empty()) stage_.Fill(r, Telemetry(r), 0, sizeof(sl_telemetry));
     }
   }
@@ -54,25 +81,35 @@ class AllReduce : public Call {
     if (kernel_ == nullptr) return EnqueueNccl();
     for (int r = 0; r < stage_.ranks(); r++) {
       Job job{memory_.input(r), memory_.output(r), count_, kLimit, Telemetry(r)};
-      if (channels_ != nullptr) {
-        stage_.Launch(r, kernel_->entry, grid_, channels_[r], job);
+      if (contender_.transport == Transport::kBare) {
+        stage_.Launch(r, kernel_, grid_,
+                      BareSlotsOf(channels_[r], contender_.Is(kUsesMulticast), epoch_), job);
+      } else if (channels_ != nullptr) {
+        stage_.Launch(r, kernel_, grid_, channels_[r], job);
       } else {
-        stage_.Launch(r, kernel_->entry, grid_, memory_.session(r, contender_.unit_bytes), job);
+        stage_.Launch(r, kernel_, grid_, memory_.session(r, contender_.unit_bytes), job);
       }
     }
+    epoch_++;
   }
 
   size_t CountWrong(size_t runs) override {
+    sl_type type = contender_.type();
+    std::vector<char> want(Bytes());
+    for (size_t i = 0; i < count_; i++) element_set(want.data(), i, type, sum_[i]);
     size_t wrong = 0;
     for (int r = 0; r < stage_.ranks(); r++) {
-      std::vector<float> got = stage_.Download<float>(r, memory_.output(r), count_);
-      for (size_t i = 0; i < count_; i++) wrong += got[i] != sum_[i];
+      std::vector<char> got = stage_.Download<char>(r, memory_.output(r), Bytes());
+      for (size_t i = 0; i < count_; i++)
+        wrong += element_get(got.data(), i, type) != element_get(want.data(), i, type);
       if (!telemetry_.empty()) wrong += WrongCounters(r, runs);
     }
     return wrong;
   }
 
  private:
+  size_t Bytes() const { return count_ * sl_type_bytes(contender_.type()); }
+
   sl_telemetry *Telemetry(int rank) const {
     return telemetry_.empty() ? nullptr : reinterpret_cast<sl_telemetry *>(telemetry_[rank].get());
   }
@@ -101,9 +138,10 @@ class AllReduce : public Call {
   Stage &stage_;
   const Symmetric &memory_;
   const Contender &contender_;
-  const Kernel *kernel_;
+  const void *kernel_;
   Grid grid_;
   size_t count_;
+  size_t epoch_ = 0;  // of the bare kernel; any stage will do after all ranks have been waited for
   const sl_channel *channels_ = nullptr;
   std::vector<DeviceMemory> telemetry_;
   std::vector<float> sum_;
@@ -114,7 +152,16 @@ class AllReduce : public Call {
 
 const std::vector<Contender> &Contenders() {
   constexpr Transport kChannel = Transport::kChannel, kLlSession = Transport::kLlSession;
+  constexpr Transport kTiles = Transport::kTiles, kBare = Transport::kBare;
+  constexpr unsigned kTiled = kWalks | kUsesMulticast;
   static const std::vector<Contender> contenders = {
+      {"tiled", kTiles, SL_SENTINEL, 16, kTiled, SL_FORM_AUTO},
+      {"tiled_one_shot", kTiles, SL_SENTINEL, 16, kTiled, SL_FORM_ONE_SHOT},
+      {"tiled_two_shot", kTiles, SL_SENTINEL, 16, kTiled, SL_FORM_TWO_SHOT},
+      {"tiled_router", kTiles, SL_SENTINEL, 16, kTiled | kMasks, SL_FORM_ONE_SHOT},
+      {"tiled_telemetry", kTiles, SL_SENTINEL, 16, kTiled | kHasTelemetry, SL_FORM_TWO_SHOT},
+      {"bare", kBare, SL_SENTINEL, 4, 0, SL_FORM_ONE_SHOT},
+      {"bare_mc", kBare, SL_SENTINEL, 4, kNeedsMulticast, SL_FORM_ONE_SHOT},
       {"ll8", kChannel, SL_LL8, 8, 0},
       {"sentinel", kChannel, SL_SENTINEL, 16, 0},
       {"ll8_mc", kChannel, SL_LL8, 8, kNeedsMulticast},
@@ -145,7 +192,7 @@ const std::vector<Contender> &Contenders() {
 const std::vector<Kernel> &Kernels() {
   static const std::vector<Kernel> kernels = [] {
     std::vector<Kernel> all;
-    for (const auto &list : {RoundKernels(), WalkingKernels(), NcclKernels()}) {
+    for (const auto &list : {TiledKernels(), RoundKernels(), WalkingKernels(), NcclKernels()}) {
       all.insert(all.end(), list.begin(), list.end());
     }
     return all;
@@ -153,14 +200,18 @@ const std::vector<Kernel> &Kernels() {
   return kernels;
 }
 
-const Kernel *BestKernel(const Contender &contender, int ranks) {
+const Kernel *KernelOf(const char *contender, int ranks) {
   const Kernel *for_any = nullptr;
   for (const Kernel &kernel : Kernels()) {
-    if (std::strcmp(kernel.contender, contender.name) != 0) continue;
+    if (std::strcmp(kernel.contender, contender) != 0) continue;
     if (kernel.ranks == ranks) return &kernel;
     if (kernel.ranks == kAnyRanks) for_any = &kernel;
   }
   return for_any;
+}
+
+const Kernel *BestKernel(const Contender &contender, int ranks) {
+  return KernelOf(contender.form == SL_FORM_AUTO ? "tiled_one_shot" : contender.name, ranks);
 }
 
 std::string Obstacle(const Contender &contender, const Stage &stage, const Symmetric &memory) {
@@ -168,7 +219,9 @@ std::string Obstacle(const Contender &contender, const Stage &stage, const Symme
   if (contender.transport == Transport::kNcclAllReduce) {
     return stage.loopback() ? "NCCL needs a GPU for each rank" : "";
   }
-  if (contender.transport != Transport::kChannel && !memory.has_sessions()) {
+  bool nccl =
+      contender.transport == Transport::kLlSession || contender.transport == Transport::kBarrier;
+  if (nccl && !memory.has_sessions()) {
     return "the GPU has no room for ranks 4 GiB apart";
   }
   return BestKernel(contender, stage.ranks()) == nullptr ? "it is built for another rank count"
@@ -182,6 +235,8 @@ size_t SymmetricBytes(const Contender &contender, const Stage &stage, const Symm
   sl_config config = stage.Config(contender.wire, contender.Is(kUsesMulticast));
   config.lanes = DivideUp(stage.most_bytes(), contender.unit_bytes);
   config.switch_bytes = std::strcmp(contender.name, "in_switch") == 0 ? stage.most_bytes() : 0;
+  if (contender.form != SL_FORM_ROUNDS)
+    config = stage.Plan(WorkloadOf(contender, stage, nullptr), 0).config;
   size_t bytes = 0;
   check_sluice(sl_channel_bytes(&config, stage.ranks(), &bytes));
   return bytes;
@@ -190,7 +245,13 @@ size_t SymmetricBytes(const Contender &contender, const Stage &stage, const Symm
 std::unique_ptr<Call> MakeAllReduce(Stage &stage, const Symmetric &memory,
                                     const Contender &contender, const Kernel *kernel,
                                     size_t bytes) {
+  if (contender.transport == Transport::kTiles) {
+    sl_plan plan = stage.Plan(WorkloadOf(contender, stage, kernel), bytes);
+    return std::make_unique<AllReduce>(stage, memory, contender, plan.kernel,
+                                       Grid{plan.blocks, plan.threads}, bytes);
+  }
   Grid grid = GridOver(DivideUp(bytes, contender.unit_bytes));
+  if (contender.transport == Transport::kBare) grid.threads = kMaxThreads;
   if (!contender.Is(kWalks)) {
     if (stage.Resident(kernel->entry, grid) < grid.blocks) return nullptr;
     bytes = contender.unit_bytes * grid.blocks * grid.threads;
@@ -199,7 +260,8 @@ std::unique_ptr<Call> MakeAllReduce(Stage &stage, const Symmetric &memory,
     grid.threads = DivideUp(grid.threads, kWarp) * kWarp;
     grid.blocks = stage.Resident(kernel->entry, grid);
   }
-  return std::make_unique<AllReduce>(stage, memory, contender, kernel, grid, bytes / sizeof(float));
+  return std::make_unique<AllReduce>(stage, memory, contender,
+                                     kernel == nullptr ? nullptr : kernel->entry, grid, bytes);
 }
 
 }  // namespace bench

@@ -1,4 +1,4 @@
-// The contenders for an all-reduce of f32, and a call of each.
+// The contenders for an all-reduce, and a call of each.
 #ifndef BENCH_HARNESS_ALL_REDUCE_H
 #define BENCH_HARNESS_ALL_REDUCE_H
 
@@ -12,7 +12,7 @@
 
 namespace bench {
 
-enum class Transport { kChannel, kLlSession, kBarrier, kNcclAllReduce };
+enum class Transport { kChannel, kTiles, kBare, kLlSession, kBarrier, kNcclAllReduce };
 
 enum Trait : unsigned {
   kWalks = 1,  // it is no round kernel
@@ -29,7 +29,9 @@ struct Contender {
   sl_wire wire;  // of its channel
   size_t unit_bytes;
   unsigned traits;
+  sl_form form = SL_FORM_ROUNDS;
 
+  sl_type type() const { return form == SL_FORM_ROUNDS ? SL_F32 : SL_BF16; }
   bool Is(Trait trait) const { return (traits & trait) == trait; }
 };
 
@@ -37,6 +39,10 @@ const std::vector<Contender> &Contenders();
 const std::vector<Kernel> &Kernels();
 
 // The contender's kernel for this rank count, else the one for any, else null.
+const Kernel *KernelOf(const char *contender, int ranks);
+
+// The same. A contender that leaves the form to the plan has tiled_one_shot's and tiled_two_shot's,
+// and this gives the first.
 const Kernel *BestKernel(const Contender &contender, int ranks);
 
 // Why the contender cannot run here at any size, or "".

@@ -58,15 +58,43 @@ sl_owner *Stage::MoreOwners() {
   return &owners_[owners_.size() - ranks()];
 }
 
-const std::vector<sl_channel> &Stage::Channel(sl_wire wire, bool multicast) {
-  std::vector<sl_channel> &channels = channels_[{wire, multicast}];
+const std::vector<sl_channel> &Stage::Named(const std::string &name, const sl_config &config) {
+  std::vector<sl_channel> &channels = channels_[name];
   if (channels.empty()) {
-    sl_config config = Config(wire, multicast);
     sl_owner *owners = MoreOwners();
     require(team_channel(&team_, &config, owners) == SL_OK, team_.error);
     for (int r = 0; r < ranks(); r++) channels.push_back(owners[r].channel);
   }
   return channels;
+}
+
+const std::vector<sl_channel> &Stage::Channel(sl_wire wire, bool multicast) {
+  return Named(std::to_string(wire) + (multicast ? " multicast" : ""), Config(wire, multicast));
+}
+
+sl_workload Stage::Workload(sl_form form) const {
+  sl_workload work{};
+  work.ranks = ranks();
+  work.max_bytes = most_bytes_;
+  work.form = form;
+  work.config.timeout_ms = kTimeoutMs;
+  work.sharers = team_.sharers;
+  return work;
+}
+
+const std::vector<sl_channel> &Stage::Planned(const std::string &name, const sl_workload &work) {
+  return Named(name, Plan(work, 0).config);
+}
+
+sl_plan Stage::Plan(const sl_workload &work, size_t bytes) const {
+  sl_plan least{};
+  for (int rank = 0; rank < ranks(); rank++) {
+    sl_plan plan;
+    Use(rank);
+    check_sluice(sl_make_plan(&work, bytes, &plan));
+    if (rank == 0 || plan.blocks < least.blocks) least = plan;
+  }
+  return least;
 }
 
 std::vector<sl_moe> Stage::Moe(const sl_moe_config &config) {

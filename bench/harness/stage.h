@@ -7,7 +7,6 @@
 #include <map>
 #include <memory>
 #include <string>
-#include <utility>
 #include <vector>
 
 #include "samples/common/team.h"
@@ -53,6 +52,15 @@ class Stage {
   // Each rank's handle on the channel of that configuration, which is made on first use.
   const std::vector<sl_channel> &Channel(sl_wire wire, bool multicast);
 
+  // For messages up to the longest. The caller adds the kernels.
+  sl_workload Workload(sl_form form) const;
+
+  // Each rank's handle on a channel of its own for that name, which is planned on first use.
+  const std::vector<sl_channel> &Planned(const std::string &name, const sl_workload &work);
+
+  // The launch that suits every rank. It also loads the kernel.
+  sl_plan Plan(const sl_workload &work, size_t bytes) const;
+
   // Each rank's handle on a new MoE buffer, which lasts as long as the channels.
   std::vector<sl_moe> Moe(const sl_moe_config &config);
 
@@ -89,6 +97,8 @@ class Stage {
  private:
   void LaunchWith(int rank, const void *kernel, Grid grid, void **parameters) const;
 
+  const std::vector<sl_channel> &Named(const std::string &name, const sl_config &config);
+
   // Room for one more on every rank.
   sl_owner *MoreOwners();
 
@@ -96,7 +106,7 @@ class Stage {
   size_t most_bytes_;
   bool multicast_ = false, simulated_ = false;
   std::string device_name_;
-  std::map<std::pair<sl_wire, bool>, std::vector<sl_channel>> channels_;
+  std::map<std::string, std::vector<sl_channel>> channels_;
   std::vector<sl_owner> owners_;  // of every channel and MoE buffer
 };
 

@@ -1,11 +1,13 @@
-// The all-reduce kernels that are counted and timed. All sum f32, and take two parameters: an
-// sl_channel, or for NCCL's device API a Session, and then a Job.
+// The all-reduce kernels that are counted and timed. They take two parameters: an sl_channel, a
+// Session for NCCL's device API or BareSlots, and then a Job. Tiled and bare ones sum bf16, and the
+// others f32.
 //
 // A round kernel has a thread for each unit of 8 or 16 bytes, and no bounds check. A walking kernel
-// takes a buffer of any length with any resident grid.
+// takes a buffer of any length with any resident grid, and a tiled kernel with the planned one.
 #ifndef BENCH_KERNELS_KERNELS_H
 #define BENCH_KERNELS_KERNELS_H
 
+#include <cuda_runtime_api.h>
 #include <sluice/policy.h>
 
 #include <vector>
@@ -23,6 +25,15 @@ struct Job {
   sl_telemetry *telemetry;
 };
 
+// One stage of the hand-written kernel's slots. A block's slot has two stages, each with a row of
+// kMaxThreads words for every source.
+struct BareSlots {
+  sl_u32 *inbox;
+  sl_u32 *outbox[SL_BATCH];  // this rank's row on each rank from the next on, or by multicast
+};
+
+__host__ __device__ constexpr unsigned BareSlotWords(int ranks) { return 2 * ranks * kMaxThreads; }
+
 // One build of a contender.
 struct Kernel {
   const char *contender;
@@ -38,6 +49,7 @@ const void *EntryOf(Function *kernel) {
 
 std::vector<Kernel> RoundKernels();
 std::vector<Kernel> WalkingKernels();
+std::vector<Kernel> TiledKernels();
 std::vector<Kernel> NcclKernels();
 
 }  // namespace bench

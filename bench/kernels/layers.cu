@@ -6,42 +6,23 @@
 namespace bench {
 namespace {
 
-// A block takes a token at a time, with a thread for each pack.
-template <bool kExchanges>
-__device__ __forceinline__ void AddAndNormalize(sl_channel channel, NormJob job) {
+__device__ __forceinline__ void Fused(sl_channel channel, NormJob job, sl_form form) {
+  sl_all_reduce_norm(channel, sl_keep_all(), job.in, job.norm, SL_BF16, form, SL_SENTINEL);
+}
+
+// A block for each token, with a thread for each pack. In loopback it must fit beside the other
+// ranks' next all-reduce, which waits for it.
+__global__ void __launch_bounds__(kPacks, 4) Norm(NormJob job) {
   __shared__ sl_scratch scratch;
-  sl_pack gain = job.gain[threadIdx.x];
-#pragma unroll 1
-  for (unsigned i = blockIdx.x * kPacks + threadIdx.x; i < job.tokens * kPacks;
-       i += gridDim.x * kPacks) {
-    sl_pack mine = (kExchanges ? job.in : job.sum)[i], residual = job.residual[i];
-    sl_acc sum = sl_widen(mine, SL_BF16);
-    if (kExchanges) {
-      sl_round round = sl_begin(channel, i, SL_SENTINEL);
-      sl_broadcast(&round, mine);
-      sum = sl_receive_sum(&round, sl_ranks_first(round.ranks), SL_BF16, nullptr);
-      sl_end(&round);
-    }
-    residual = sl_add_residual(sum, residual, SL_BF16);
-    job.next_residual[i] = residual;
-    float squares = sl_block_sum(sl_add_squares(0, residual, SL_BF16), &scratch);
-    float factor = sl_rms_factor(squares, kHidden, kEpsilon);
-    job.out[i] = sl_narrow(sl_normalize(residual, gain, SL_BF16, factor), SL_BF16);
-  }
-}
-
-__global__ void __launch_bounds__(kPacks) Fused(sl_channel channel, NormJob job) {
-  AddAndNormalize<true>(channel, job);
-}
-
-__global__ void AllReduce(sl_channel channel, NormJob job) {
-  sl_all_reduce(channel, sl_keep_all(), job.in, job.sum, sl_u64{job.tokens} * kHidden, SL_BF16,
-                SL_SUM, SL_ONE_SHOT, SL_SENTINEL);
-}
-
-// In loopback it must fit beside the other ranks' next all-reduce, which waits for it.
-__global__ void __launch_bounds__(kPacks, 3) Norm(sl_channel channel, NormJob job) {
-  AddAndNormalize<false>(channel, job);
+  unsigned i = blockIdx.x * kPacks + threadIdx.x;
+  sl_pack gain = static_cast<const sl_pack *>(job.norm.gain)[threadIdx.x];
+  sl_pack residual = sl_add_residual(sl_widen(job.sum[i], SL_BF16),
+                                     static_cast<const sl_pack *>(job.norm.residual)[i], SL_BF16);
+  static_cast<sl_pack *>(job.norm.residual_out)[i] = residual;
+  float squares = sl_block_sum(sl_add_squares(0, residual, SL_BF16), &scratch);
+  float factor = sl_rms_factor(squares, kHidden, kEpsilon);
+  static_cast<sl_pack *>(job.norm.out)[i] =
+      sl_narrow(sl_normalize(residual, gain, SL_BF16, factor), SL_BF16);
 }
 
 // This thread's pack in a slice of a token.
@@ -89,9 +70,31 @@ __global__ void Combine(MoeJob job) {
 
 }  // namespace
 
-LayerKernels Layers() {
-  return {EntryOf(Fused),   EntryOf(AllReduce), EntryOf(Norm),   EntryOf(Send),
-          EntryOf(Receive), EntryOf(Expert),    EntryOf(Combine)};
+extern "C" __global__ void norm_one_shot_8(sl_channel channel, NormJob job) {
+  Fused(sl_with_ranks(channel, 8), job, SL_FORM_ONE_SHOT);
+}
+
+extern "C" __global__ void norm_two_shot_8(sl_channel channel, NormJob job) {
+  Fused(sl_with_ranks(channel, 8), job, SL_FORM_TWO_SHOT);
+}
+
+extern "C" __global__ void norm_one_shot_0(sl_channel channel, NormJob job) {
+  Fused(channel, job, SL_FORM_ONE_SHOT);
+}
+
+extern "C" __global__ void __launch_bounds__(1024)
+    norm_two_shot_0(sl_channel channel, NormJob job) {
+  Fused(channel, job, SL_FORM_TWO_SHOT);
+}
+
+LayerKernels Layers(int ranks) {
+  return {EntryOf(ranks == 8 ? norm_one_shot_8 : norm_one_shot_0),
+          EntryOf(ranks == 8 ? norm_two_shot_8 : norm_two_shot_0),
+          EntryOf(Norm),
+          EntryOf(Send),
+          EntryOf(Receive),
+          EntryOf(Expert),
+          EntryOf(Combine)};
 }
 
 }  // namespace bench

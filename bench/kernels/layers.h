@@ -2,20 +2,20 @@
 #ifndef BENCH_KERNELS_LAYERS_H
 #define BENCH_KERNELS_LAYERS_H
 
+#include <sluice/host.h>
 #include <sluice/moe_types.h>
 
 namespace bench {
 
 constexpr unsigned kHidden = 4096;        // values in a token
-constexpr unsigned kPacks = kHidden / 8;  // and threads in a block of the norm
+constexpr unsigned kPacks = kHidden / 8;  // and threads in a block of the unfused norm
 constexpr float kEpsilon = 1e-6f;
 
 // The residual is not updated in place, so that a call can be repeated.
 struct NormJob {
-  unsigned tokens;
-  const sl_pack *in, *residual, *gain;
+  const sl_pack *in;
   sl_pack *sum;  // between the two kernels that are not fused
-  sl_pack *next_residual, *out;
+  sl_norm norm;
 };
 
 constexpr unsigned kTopK = 8, kLocalExperts = 8;
@@ -31,11 +31,12 @@ struct MoeJob {
 };
 
 struct LayerKernels {
-  const void *fused, *all_reduce, *norm;          // sl_channel, NormJob
+  const void *one_shot, *two_shot;                // fused: sl_channel, NormJob
+  const void *norm;                               // after an all-reduce: NormJob
   const void *send, *receive, *expert, *combine;  // MoeJob
 };
 
-LayerKernels Layers();
+LayerKernels Layers(int ranks);
 
 }  // namespace bench
 

@@ -56,7 +56,10 @@ TEST_F(Calls, EveryValueOfAnAllReduceIsChecked) {
   for (const Contender &contender : Contenders()) {
     if (!Obstacle(contender, *stage_, *memory_).empty() || contender.Is(kAddsInAnyOrder)) continue;
     SCOPED_TRACE(contender.name);
-    ExpectRightAndThenWrong(*Sum(contender, 48), 12);
+    size_t bytes = contender.transport == Transport::kBare ? 1024 : 48;  // it takes whole blocks
+    size_t counters = contender.Is(kHasTelemetry) ? kRanks + 2 : 0;
+    ExpectRightAndThenWrong(*Sum(contender, bytes),
+                            bytes / sl_type_bytes(contender.type()) + counters);
   }
 }
 
@@ -73,7 +76,7 @@ TEST_F(Calls, TheTimerChecksTheReplaysAndTimesOnlyRealOnes) {
   EXPECT_EQ(outcome.wrong, 0U);
   EXPECT_EQ(outcome.microseconds.size(), stage_->simulated() ? 0U : 2U);
   RunsOnce lazy(*call);
-  EXPECT_EQ(timer.Measure(lazy, 3).wrong, kRanks * 12U);
+  EXPECT_EQ(timer.Measure(lazy, 3).wrong, kRanks * 24U);
 }
 
 }  // namespace

@@ -10,21 +10,37 @@ from pathlib import Path
 
 import codegen
 import compile_time
-from budgets import KNOWN_RANKS, MASKED, OTHER_BUILDS, Counts, checks
-from counts import Run, Sass, Simulator, listing, read_sass, route, values_per_thread
+from budgets import (
+    DEPTHS,
+    DOMAINS,
+    MASKED,
+    NORMS,
+    ONE_WAY,
+    ROUNDS,
+    STRETCHES,
+    UNICAST,
+    Counts,
+    checks,
+)
+from counts import Run, Sass, Simulator, listing, read_sass, route
+from tile_paths import stretches
 
 SIMULATOR = Simulator(Path(os.environ["SIM"]), Path(os.environ["DRIVER"]))
 
 
+def run(round_trips=2, crossings=1):
+    return Run(round_trips, crossings, 0, 0, 300, 0, 1.3, 0)
+
+
 def at_every_limit():
-    """Made-up counts that one more instruction, anywhere, would take over a budget."""
-    sass = dict.fromkeys(codegen.UNMASKED, Sass(200, 5, 3, 40, 100, 50))
-    sass |= dict.fromkeys(OTHER_BUILDS, Sass(199, 5, 0, 40, 99, 49))
-    sass |= {"ll8_8": Sass(150, 5, 0, 40, 65, 45), "sentinel_8": Sass(150, 5, 0, 40, 60, 45)}
-    for masked, plain in MASKED.items():
-        sass[masked] = replace(sass[plain], path=sass[plain].path + 16 * values_per_thread(plain))
-    runs = dict.fromkeys(sass, Run(2, 1, 0, 300, 0)) | {"two_shot_0": Run(3, 2, 0, 300, 0)}
-    return Counts(sass, runs, dict(runs))
+    """Made-up counts that one more, anywhere, would take over a budget."""
+    sass = dict.fromkeys([*ROUNDS, *ROUNDS.values(), *MASKED], Sass(200, 5, 0, 32, 0, 100, 50))
+    sass |= dict.fromkeys(NORMS, Sass(900, 5, 2, 64, 0, 200, 150))
+    sass |= {symbol: Sass(900, 5, 2, 32, 0, b, a) for symbol, (a, b) in STRETCHES.items()}
+    clean = dict.fromkeys([*sass, "one_shot_0"], run()) | {"two_shot_0": run(3, 2)}
+    domains = {ranks: {s: run(*depth) for s, depth in DEPTHS.items()} for ranks in DOMAINS}
+    one_way = dict.fromkeys(ONE_WAY, run()) | {"all_to_all_v_0": run(4)}
+    return Counts(sass, clean, dict(clean), domains, one_way, dict.fromkeys(UNICAST, run()))
 
 
 class Budgets(unittest.TestCase):
@@ -36,25 +52,32 @@ class Budgets(unittest.TestCase):
         self.assertEqual(self.judge(at_every_limit()), (0, ""))
 
     def test_one_more_of_anything_fails_and_is_named(self):
-        rounds = [*KNOWN_RANKS, *OTHER_BUILDS, *MASKED]
+        rounds = [*ROUNDS, "one_shot_0", "two_shot_0"]
         cases = [
-            ("sass", [*KNOWN_RANKS, *OTHER_BUILDS], "size", "SASS instructions"),
-            ("sass", [*KNOWN_RANKS, *OTHER_BUILDS], "path", "first-poll path"),
-            ("sass", [*KNOWN_RANKS, *OTHER_BUILDS], "before_send", "before the first"),
-            ("sass", rounds, "barriers", "`BAR`"),
-            ("sass", MASKED, "path", "masking"),
-            ("sass", MASKED, "branches", "SASS branches"),
-            ("clean", [*rounds, "one_shot_0", "two_shot_0"], "round_trips", "round trips"),
-            ("clean", [*rounds, "one_shot_0", "two_shot_0"], "crossings", "crossings"),
+            ("sass", STRETCHES, "before_send", "to the first send"),
+            ("sass", STRETCHES, "path", "from the first poll"),
+            ("sass", NORMS, "path", "from the last arrival"),
+            ("sass", ["tiled_two_shot_8"], "registers", "registers"),
+            ("sass", [*STRETCHES, *NORMS], "spilled", "bytes spilled"),
+            *[(ranks, DEPTHS, "round_trips", "round trips") for ranks in DOMAINS],
+            *[(ranks, DEPTHS, "crossings", "crossings") for ranks in DOMAINS],
+            ("one_way", ONE_WAY, "sent_over_payload", "bytes sent"),
+            ("one_way", ONE_WAY, "round_trips", "round trips"),
+            ("unicast", UNICAST, "crowding", "ranks that do not start"),
+            ("sass", MASKED.keys() - STRETCHES.keys(), "branches", "SASS branches"),
             ("clean", MASKED, "thread_instructions", "PTX instructions"),
             ("corrupt", MASKED, "thread_instructions", "PTX instructions"),
+            ("sass", ROUNDS, "path", "a round's first-poll path"),
+            ("sass", ROUNDS, "barriers", "`BAR`"),
+            ("clean", rounds, "round_trips", "round trips"),
+            ("clean", rounds, "crossings", "crossings"),
         ]
         tripped = set()
         for part, symbols, field, what in cases:
             for symbol in symbols:
                 with self.subTest(symbol, part=part, field=field):
                     counts = at_every_limit()
-                    figures = getattr(counts, part)
+                    figures = counts.domains[part] if part in DOMAINS else getattr(counts, part)
                     more = getattr(figures[symbol], field) + 1
                     figures[symbol] = replace(figures[symbol], **{field: more})
                     status, errors = self.judge(counts)
@@ -84,8 +107,27 @@ class RealKernels(unittest.TestCase):
                 self.assertEqual(wide[wide.index("ST") :].count("LD"), loads)
                 self.assertNotRegex("\n".join(i.text for i in code), "GLOBALTIMER|ATOM|RED")
 
+    def test_a_tiled_path_holds_exactly_its_polls_and_sends_and_nothing_of_a_fault(self):
+        for symbol, loads, stores in [
+            ("bare_mc_8", 8, 1),
+            ("tiled_one_shot_8", 8, 1),
+            ("tiled_router_8", 8, 1),
+            ("tiled_two_shot_8", 9, 10),
+            ("norm_one_shot_8", 9, 2),
+        ]:
+            with self.subTest(symbol):
+                found = stretches(symbol, listing(symbol).code)
+                after = [i.opcode[:2] for i in found.code[found.to_send :] if "SYS" in i.modifiers]
+                self.assertEqual(
+                    (after[0], after.count("LD"), after.count("ST")), ("ST", loads, stores)
+                )
+                self.assertIn("SYS", found.code[-found.from_poll].modifiers)
+                self.assertNotRegex(
+                    "\n".join(i.text for i in found.code), "GLOBALTIMER|ATOM|RED\\.E"
+                )
+
     def test_the_budgeted_kernels_do_have_a_deadline(self):
-        for symbol in [*KNOWN_RANKS, *OTHER_BUILDS]:
+        for symbol in [*ROUNDS, *STRETCHES, *NORMS]:
             self.assertIn("GLOBALTIMER", "\n".join(i.text for i in listing(symbol).code), symbol)
 
     def test_the_ll_session_has_three_barriers_and_passes_two(self):
@@ -98,12 +140,16 @@ class RealKernels(unittest.TestCase):
         self.assertNotEqual(clean.thread_instructions, corrupt.thread_instructions)
         self.assertGreater(read_sass(twin).branches, read_sass("sentinel_8").branches)
 
-    def test_growth_gives_the_bytes_that_each_protocol_must_move(self):
-        lines = codegen.growth_table(SIMULATOR, [(2, 512), (4, 1024)]).splitlines()[4:]
+    def test_each_protocol_moves_and_receives_the_bytes_that_it_must(self):
+        lines = codegen.rival_table(SIMULATOR, 4, 4096).splitlines()[4:]
         rows = [line.replace("`", "").replace("|", " ").split() for line in lines]
-        moved = {(row[0], int(row[1])): int(row[6]) for row in rows}
-        self.assertEqual([moved["sentinel_0", 2], moved["sentinel_0", 4]], [512, 3 * 1024])
-        self.assertEqual([moved["session16_0", 2], moved["session16_0", 4]], [1024, 6 * 1024])
+        moved = {row[0]: (int(row[5]) / 4096, int(row[6]) / 4096) for row in rows}
+        self.assertEqual(moved["one_shot_0"], (1, 3))
+        self.assertEqual(moved["tiled_two_shot_0"], (1, 1.5))
+        self.assertEqual(moved["session16_0"], (6, 6))
+
+    def test_sends_in_rank_order_are_seen_to_crowd(self):
+        self.assertEqual(SIMULATOR.run(["barrier_0"], 4)["barrier_0"].crowding, 4)
 
     def test_a_kernel_that_cannot_run_is_an_error(self):
         with self.assertRaisesRegex(ValueError, "ll8_8 is built for another rank count"):

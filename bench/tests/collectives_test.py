@@ -9,10 +9,11 @@ from pathlib import Path
 
 ROUNDS = {"ll8", "sentinel", "router", "router_if"}
 SESSIONS = {"session8", "session16", "barrier", "barrier_walk"}
-MULTICAST = {"ll8_mc", "sentinel_mc", "session8_mc", "session16_mc", "in_switch"}
+MULTICAST = {"ll8_mc", "sentinel_mc", "session8_mc", "session16_mc", "in_switch", "bare_mc"}
 EIGHT_RANKS = {"masked_ll8", "masked_sentinel", "router_telemetry", "router_telemetry_if"}
 EIGHT_RANKS |= {"ll8_mc_only", "sentinel_mc_only"}
-ANYWHERE = ROUNDS | {"one_shot", "two_shot"}
+TILED = {"tiled", "tiled_one_shot", "tiled_two_shot", "tiled_router", "tiled_telemetry"}
+ANYWHERE = ROUNDS | TILED | {"one_shot", "two_shot"}
 LAYERS = {"norm_fused", "norm_unfused", "moe"}
 
 
@@ -40,7 +41,7 @@ class Collectives(unittest.TestCase):
         return found
 
     def test_with_a_gpu_for_each_of_8_ranks_every_all_reduce_is_right(self):
-        names = ANYWHERE | SESSIONS | MULTICAST | EIGHT_RANKS | {"nccl"}
+        names = ANYWHERE | SESSIONS | MULTICAST | EIGHT_RANKS | {"nccl", "bare"}
         found = self.sizes("--gpus 8", "-b 8 -e 200 -f 25 -n 2")
         self.assertEqual(found, {name: [8, 200] for name in names})
 
@@ -51,7 +52,7 @@ class Collectives(unittest.TestCase):
 
     def test_on_one_gpu_the_baselines_and_layers_run_in_loopback(self):
         found = self.sizes("--gpus 1", "-b 8k -e 8k")
-        self.assertEqual(set(found), ANYWHERE | SESSIONS | LAYERS)
+        self.assertEqual(set(found), ANYWHERE | SESSIONS | LAYERS | {"bare"})
         self.assertEqual(self.json["ranks"], 2)
         self.assertIn("# nccl is left out: NCCL needs a GPU for each rank\n", self.out)
 

@@ -35,8 +35,8 @@ Results Race(std::initializer_list<double> two_shot) {
   Results results = Measured();
   size_t bytes = 8;
   for (double latency : two_shot) {
-    results.rows.push_back(RowOf("one_shot", Family::kSum, bytes, 2));
-    if (latency != 0) results.rows.push_back(RowOf("two_shot", Family::kSum, bytes, latency));
+    results.rows.push_back(RowOf("one_shot", Family::kRounds, bytes, 2));
+    if (latency != 0) results.rows.push_back(RowOf("two_shot", Family::kRounds, bytes, latency));
     bytes *= 2;
   }
   return results;
@@ -62,7 +62,7 @@ TEST(Statistics, TheFloorIsTwoRoundTripsAndWhatIsLeftOfHalfABounce) {
 
 TEST(Statistics, RatiosAreToTheFastestRightBaselineOfTheSameSize) {
   Results results = Measured(8);
-  results.rows = {RowOf("ll8", Family::kSum, 4000, 2),
+  results.rows = {RowOf("ll8", Family::kRounds, 4000, 2),
                   RowOf("session8", Family::kLlSession, 4000, 5),
                   RowOf("session16", Family::kLlSession, 4000, 4),
                   RowOf("session8_mc", Family::kLlSession, 4000, 1, 1),
@@ -79,7 +79,7 @@ TEST(Statistics, RatiosAreToTheFastestRightBaselineOfTheSameSize) {
 }
 
 TEST(Statistics, ALatencyBelowZeroHasNoRatio) {
-  Derived derived = Derive(Measured(), RowOf("ll8", Family::kSum, 8, -0.01));
+  Derived derived = Derive(Measured(), RowOf("ll8", Family::kRounds, 8, -0.01));
   EXPECT_TRUE(std::isnan(derived.algbw));
   EXPECT_TRUE(std::isnan(derived.over_floor));
 }
@@ -98,17 +98,17 @@ TEST(Crossover, IsWhereTheSecondTakesTheLeadForGood) {
   EXPECT_TRUE(Crossovers(Race({0, 0})).empty());
 }
 
-TEST(Targets, TakeTheKitsBestPlainSumAtTheWorstSizeInRange) {
+TEST(Targets, TakeThePlannedCallAtTheWorstSizeInRange) {
   Results results = Measured();
   results.streaming = {2000, 1900};
-  results.rows = {RowOf("ll8", Family::kSum, 128, 1.0625),
-                  RowOf("sentinel", Family::kSum, 128, 1.25),
-                  RowOf("router", Family::kOtherSum, 128, 1.5),
-                  RowOf("atomic", Family::kOtherSum, 128, 1),
+  results.rows = {RowOf("tiled", Family::kTiles, 128, 1.0625),
+                  RowOf("tiled_one_shot", Family::kTiles, 128, 1.25),
+                  RowOf("tiled_router", Family::kTiles, 128, 1.5),
+                  RowOf("ll8", Family::kRounds, 128, 1),
                   RowOf("session8", Family::kLlSession, 128, 2.125),
-                  RowOf("sentinel", Family::kSum, 256 << 10, 9),
+                  RowOf("tiled", Family::kTiles, 256 << 10, 9),
                   RowOf("session8", Family::kLlSession, 256 << 10, 10),
-                  RowOf("sentinel", Family::kSum, 512 << 10, 30),
+                  RowOf("tiled", Family::kTiles, 512 << 10, 30),
                   RowOf("session8", Family::kLlSession, 512 << 10, 10)};
   for (const char *line : {"over the floor, at most 1.07: 1.062, met\n",
                            "over the LL session, at most 0.85: 0.900, missed\n",
@@ -123,7 +123,7 @@ TEST(Targets, TakeTheKitsBestPlainSumAtTheWorstSizeInRange) {
 
 TEST(Output, TextHasTheColumnsOfNcclTestsAndThenSpreadAndRatios) {
   Results results = Measured();
-  results.rows = {RowOf("ll8", Family::kSum, 4000, 2, 3), RowOf("nccl", Family::kNccl, 4000, 8)};
+  results.rows = {RowOf("ll8", Family::kRounds, 4000, 2, 3), RowOf("nccl", Family::kNccl, 4000, 8)};
   std::string text = Text(results);
   EXPECT_PRED_FORMAT2(
       IsSubstring,

@@ -40,7 +40,8 @@ Family FamilyOf(const Contender &contender) {
   if (contender.transport == Transport::kLlSession) return Family::kLlSession;
   if (contender.transport == Transport::kBarrier) return Family::kBarrier;
   if (contender.transport == Transport::kNcclAllReduce) return Family::kNccl;
-  return contender.Is(kMasks) || contender.Is(kAddsInAnyOrder) ? Family::kOtherSum : Family::kSum;
+  if (contender.transport == Transport::kBare) return Family::kBare;
+  return contender.transport == Transport::kTiles ? Family::kTiles : Family::kRounds;
 }
 
 void EnterAllReduces(const Options &options, Stage &stage, const Symmetric &memory,

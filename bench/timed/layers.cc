@@ -3,13 +3,11 @@
 #include <algorithm>
 #include <cmath>
 
-#include "bench/kernels/kernels.h"
+#include "bench/harness/all_reduce.h"
 #include "samples/common/convert.h"
 
 namespace bench {
 namespace {
-
-static_assert(kMaxTokens * kPacks <= size_t{kMaxBlocks} * kMaxThreads, "a lane for each pack");
 
 using Bf16 = uint16_t;
 
@@ -34,17 +32,15 @@ class Layer : public Call {
     return reinterpret_cast<T *>(memory_.back().get());
   }
 
-  void MakeUp(int rank, const sl_pack *to, uint64_t seed, int source) const {
+  void MakeUp(int rank, const void *to, uint64_t seed, int source) const {
     std::vector<Bf16> values(count_);
     for (size_t i = 0; i < count_; i++) values[i] = Narrow(MadeUp(seed, source, i));
-    stage_.Upload(rank, const_cast<sl_pack *>(to), values);
+    stage_.Upload(rank, const_cast<void *>(to), values);
   }
 
-  void Spoil(int rank, sl_pack *array) const {
-    stage_.Fill(rank, array, 0xFF, count_ * sizeof(Bf16));
-  }
+  void Spoil(int rank, void *array) const { stage_.Fill(rank, array, 0xFF, count_ * sizeof(Bf16)); }
 
-  size_t Differences(int rank, const sl_pack *array, const std::vector<float> &expected,
+  size_t Differences(int rank, const void *array, const std::vector<float> &expected,
                      float tolerance) const {
     std::vector<Bf16> got = stage_.Download<Bf16>(rank, array, count_);
     size_t wrong = 0;
@@ -65,12 +61,30 @@ class Layer : public Call {
 class Norm : public Layer {
  public:
   Norm(Stage &stage, unsigned tokens, bool fused)
-      : Layer(stage, tokens), fused_(fused), channels_(stage.Channel(SL_SENTINEL, true)) {
-    grid_ = fused ? Grid{tokens, kPacks} : GridOver(size_t{tokens} * kPacks);
-    grid_.blocks = stage.Resident(fused ? Layers().fused : Layers().all_reduce, grid_);
-    stage.Resident(Layers().norm, {1, kPacks});
+      : Layer(stage, tokens), fused_(fused), kernels_(Layers(stage.ranks())) {
+    sl_workload work = stage.Workload(SL_FORM_AUTO);
+    work.max_bytes = std::min(work.max_bytes / kTokenBytes, sl_u64{kMaxTokens}) * kTokenBytes;
+    work.row_bytes = fused ? kTokenBytes : 0;
+    channels_ = stage.Planned(fused ? "norm_fused" : "norm_unfused", work).data();
+    work.kernel = fused ? kernels_.one_shot : KernelOf("tiled_one_shot", stage.ranks())->entry;
+    work.two_shot_kernel =
+        fused ? kernels_.two_shot : KernelOf("tiled_two_shot", stage.ranks())->entry;
+    if (!fused && stage.loopback()) work.sharers++;  // leaves room for the norm's blocks
+    plan_ = stage.Plan(work, tokens * kTokenBytes);
+    stage.Resident(kernels_.norm, {1, kPacks});
     for (int r = 0; r < stage.ranks(); r++) {
-      jobs_.push_back({tokens, Array(r), Array(r), Array(r), Array(r), Array(r), Array(r)});
+      jobs_.push_back({Array(r),
+                       Array(r),
+                       {tokens,
+                        kHidden,
+                        kEpsilon,
+                        Array(r),
+                        Array(r),
+                        Array(r),
+                        Array(r),
+                        nullptr,
+                        nullptr,
+                        {}}});
     }
   }
 
@@ -78,18 +92,23 @@ class Norm : public Layer {
     seed_ = FreshSeed();
     for (int r = 0; r < stage_.ranks(); r++) {
       MakeUp(r, jobs_[r].in, seed_, r);
-      MakeUp(r, jobs_[r].residual, seed_, kResidual);
-      MakeUp(r, jobs_[r].gain, seed_, kGain);
-      Spoil(r, jobs_[r].next_residual);
-      Spoil(r, jobs_[r].out);
+      MakeUp(r, jobs_[r].norm.residual, seed_, kResidual);
+      MakeUp(r, jobs_[r].norm.gain, seed_, kGain);
+      Spoil(r, jobs_[r].norm.residual_out);
+      Spoil(r, jobs_[r].norm.out);
     }
   }
 
   void Enqueue() override {
+    Grid grid{plan_.blocks, plan_.threads};
     for (int r = 0; r < stage_.ranks(); r++) {
-      stage_.Launch(r, fused_ ? Layers().fused : Layers().all_reduce, grid_, channels_[r],
-                    jobs_[r]);
-      if (!fused_) stage_.Launch(r, Layers().norm, {tokens_, kPacks}, channels_[r], jobs_[r]);
+      if (fused_) {
+        stage_.Launch(r, plan_.kernel, grid, channels_[r], jobs_[r]);
+      } else {
+        stage_.Launch(r, plan_.kernel, grid, channels_[r],
+                      Job{jobs_[r].in, jobs_[r].sum, count_, 0, nullptr});
+        stage_.Launch(r, kernels_.norm, {tokens_, kPacks}, jobs_[r]);
+      }
     }
   }
 
@@ -98,7 +117,7 @@ class Norm : public Layer {
     for (size_t i = 0; i < count_; i++) {
       float sum = 0;
       for (int r = 0; r < stage_.ranks(); r++) sum += MadeUp(seed_, r, i);
-      residual[i] = Rounded((fused_ ? sum : Rounded(sum)) + MadeUp(seed_, kResidual, i));
+      residual[i] = Rounded(Rounded(sum) + MadeUp(seed_, kResidual, i));
       squares[i / kHidden] += residual[i] * residual[i];
     }
     for (size_t i = 0; i < count_; i++) {
@@ -107,8 +126,9 @@ class Norm : public Layer {
     }
     size_t wrong = 0;
     for (int r = 0; r < stage_.ranks(); r++) {
-      wrong += Differences(r, jobs_[r].next_residual, residual, 0);
-      wrong += Differences(r, jobs_[r].out, out, 0x1p-8f + 1e-3f);  // bf16's rounding, and fp32's
+      wrong += Differences(r, jobs_[r].norm.residual_out, residual, 0);
+      wrong +=
+          Differences(r, jobs_[r].norm.out, out, 0x1p-8f + 1e-3f);  // bf16's rounding, and fp32's
     }
     return wrong;
   }
@@ -117,8 +137,9 @@ class Norm : public Layer {
   static constexpr int kResidual = SL_MAX_RANKS, kGain = SL_MAX_RANKS + 1;  // for MadeUp
 
   bool fused_;
-  const std::vector<sl_channel> &channels_;
-  Grid grid_{};
+  LayerKernels kernels_;
+  const sl_channel *channels_ = nullptr;
+  sl_plan plan_{};
   std::vector<NormJob> jobs_;
   uint64_t seed_ = 0;
 };
@@ -128,7 +149,7 @@ class Moe : public Layer {
  public:
   Moe(Stage &stage, const std::vector<sl_moe> &buffer, unsigned tokens) : Layer(stage, tokens) {
     constexpr unsigned kMostPerExpert = 64;
-    LayerKernels kernels = Layers();
+    LayerKernels kernels = Layers(stage.ranks());
     Grid slices{tokens * kSlices, kMoeThreads};
     Grid rows{stage.ranks() * tokens + kLocalExperts, kMoeThreads};
     steps_ = {{kernels.send, slices},

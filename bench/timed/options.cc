@@ -91,7 +91,7 @@ std::string Usage(const std::vector<std::string> &names) {
       "  -n, --iters N           calls in a graph (default 100; simulated, 1)\n"
       "  -w, --warmup_iters N    replays that are not timed (default 3; simulated, 0)\n"
       "  -G, --cudagraph N       replays that are timed (default 21; simulated, 1)\n"
-      "  -d, --datatype float    the only type\n"
+      "  -d, --datatype float    the only value: each contender has its own type\n"
       "  -o, --op sum            the only operation\n"
       "  -J, --output_file FILE  writes the results as JSON\n"
       "  --plot FILE             writes them as an SVG\n"

@@ -57,7 +57,8 @@ std::string Grid(const Axis &x, const Axis &y) {
 }
 
 bool IsBaseline(Family family) {
-  return family == Family::kLlSession || family == Family::kBarrier || family == Family::kNccl;
+  return family == Family::kBare || family == Family::kLlSession || family == Family::kBarrier ||
+         family == Family::kNccl;
 }
 
 bool IsDrawn(const Row &row) { return row.Latency() > 0 && row.wrong == 0; }

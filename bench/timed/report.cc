@@ -12,8 +12,8 @@ const char *BasisName(Basis basis) {
   return basis == Basis::kLoopback ? "measured in loopback" : "measured across GPUs";
 }
 
-size_t Count(const Row &row) { return row.bytes / (row.IsLayer() ? 2 : 4); }
-const char *TypeName(const Row &row) { return row.IsLayer() ? "bfloat16" : "float"; }
+size_t Count(const Row &row) { return row.bytes / (row.IsBf16() ? 2 : 4); }
+const char *TypeName(const Row &row) { return row.IsBf16() ? "bfloat16" : "float"; }
 
 struct Column {
   const char *heading, *unit, *key;

@@ -9,11 +9,19 @@ namespace bench {
 namespace {
 
 // The second of each is expected to win at the larger sizes.
-constexpr std::pair<const char *, const char *> kRivals[] = {
-    {"ll8", "sentinel"},           {"ll8", "ll8_mc"},      {"sentinel", "sentinel_mc"},
-    {"one_shot", "two_shot"},      {"two_shot", "atomic"}, {"two_shot", "in_switch"},
-    {"two_shot", "barrier_walk"},  {"two_shot", "nccl"},   {"in_switch", "nccl"},
-    {"norm_fused", "norm_unfused"}};
+constexpr std::pair<const char *, const char *> kRivals[] = {{"tiled_one_shot", "tiled_two_shot"},
+                                                             {"tiled", "in_switch"},
+                                                             {"tiled", "nccl"},
+                                                             {"ll8", "sentinel"},
+                                                             {"ll8", "ll8_mc"},
+                                                             {"sentinel", "sentinel_mc"},
+                                                             {"one_shot", "two_shot"},
+                                                             {"two_shot", "atomic"},
+                                                             {"two_shot", "in_switch"},
+                                                             {"two_shot", "barrier_walk"},
+                                                             {"two_shot", "nccl"},
+                                                             {"in_switch", "nccl"},
+                                                             {"norm_fused", "norm_unfused"}};
 
 // Interpolates between the two nearest samples.
 double Percentile(const std::vector<double> &sorted, double share) {
@@ -114,12 +122,12 @@ std::vector<Crossover> Crossovers(const Results &results) {
 std::vector<Target> Targets(const Results &results) {
   auto worst_over = [&](Family family) {
     return Worst(results, [&](size_t bytes) {
-      return Ratio(results.BestLatency(Family::kSum, bytes), results.BestLatency(family, bytes));
+      return Ratio(results.Latency("tiled", bytes), results.BestLatency(family, bytes));
     });
   };
-  Figure small = results.ranks == 2 ? results.BestLatency(Family::kSum, 128) : kNotMeasured;
+  Figure small = results.ranks == 2 ? results.Latency("tiled", 128) : kNotMeasured;
   Figure router = Worst(results, [&](size_t bytes) {
-    return Ratio(results.Latency("router", bytes), results.Latency("sentinel", bytes));
+    return Ratio(results.Latency("tiled_router", bytes), results.Latency("tiled_one_shot", bytes));
   });
   return {
       {"128 B on 2 ranks, over the floor", Ratio(small, results.floor.AllReduce()), 1.07, false},

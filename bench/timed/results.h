@@ -37,8 +37,9 @@ struct Streaming {
 };
 
 enum class Family {
-  kSum,  // the kit's plain, reproducible all-reduces
-  kOtherSum,
+  kRounds,
+  kTiles,
+  kBare,
   kLlSession,
   kBarrier,
   kNccl,
@@ -54,7 +55,10 @@ struct Row {
   Figure empty;  // and for an empty kernel
   size_t wrong;
 
-  bool IsLayer() const { return family == Family::kNorm || family == Family::kMoe; }
+  bool IsBf16() const {
+    return family == Family::kTiles || family == Family::kBare || family == Family::kNorm ||
+           family == Family::kMoe;
+  }
   Figure Latency() const { return raw.median - empty; }
 };
 
