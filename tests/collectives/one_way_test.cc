@@ -1,5 +1,8 @@
 // The calls in which not every rank has data for every other: what their headers catch and allow.
+#include <set>
+
 #include "tests/collectives/call.h"
+#include "tests/collectives/steps.h"
 #include "tests/hazards/support/reduce_call.h"
 
 namespace {
@@ -68,6 +71,42 @@ TEST_P(OneWay, WhatIsNotAskedForIsDiscardedAndReachesNoLaterCall) {
 }
 
 INSTANTIATE_TEST_SUITE_P(, OneWay, LinkAndWireTest::Params(), LinkAndWireTest::ParamName);
+
+TEST(AHeader, TellsWhichWayDataFlowsAtAnyCount) {
+  for (int shift = 0; shift < 62; shift++) {
+    for (sl_u64 count : {1ULL << shift, 3ULL << shift, (1ULL << shift) + 1, (2ULL << shift) + 2}) {
+      std::set signatures = {sl_impl_signature(0, 0), sl_impl_signature(count, 0),
+                             sl_impl_signature(0, count), sl_impl_signature(count, count)};
+      EXPECT_EQ(signatures.size(), 4U) << count;
+    }
+  }
+}
+
+// The offsets are the counts' prefix sums, so one wild count puts the next chunk far outside.
+TEST(AllToAllV, RefusesACountAboveItsCapacityBeforeItReadsAChunk) {
+  TestChannel channel(Cluster(Link::kLoopback, 2), SL_SENTINEL, 4);
+  CollectiveCall call(channel, {Kind::kAllToAllV, SL_F32, 4});
+  DeviceArray<sl_u64> tables(std::vector<sl_u64>{1 << 28, 4, 0, 1 << 28, 4, 4, 0, 4});
+  call.Args(0).tables = tables.get();
+  call.Launch(0);
+  channel.cluster().Wait();
+  EXPECT_EQ(call.Status(0), SL_INVALID);
+}
+
+TEST(AllToAllV, TakesTablesThatTheKernelBuildsInSharedMemory) {
+  TestChannel channel(Cluster(Link::kLoopback, 1), SL_SENTINEL, 4);
+  DeviceArray data(std::vector<float>{1, 2, 3, 4, 5, 6, 7});
+  channel.cluster().Launch(0, SharedTablesKernel(), {1, 1}, {channel[0], data.get()});
+  channel.cluster().Wait();
+  EXPECT_EQ(data.Read(), (std::vector<float>{1, 2, 3, 4, 2, 3, 7}));
+}
+
+TEST(AWrongLiteralNumberOfRanks, IsAFaultOnARankAboveItToo) {
+  TestChannel channel(Cluster(Link::kLoopback, 24), SL_SENTINEL, 1);
+  channel.cluster().Launch(16, SixteenRanksKernel(), {1, 1}, {channel[16], nullptr});
+  channel.cluster().Wait();
+  EXPECT_EQ(channel.Fault(16).status, SL_BAD_WIRE);
+}
 
 using OneWayOverLl = testing::TestWithParam<Link>;
 

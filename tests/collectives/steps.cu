@@ -91,6 +91,19 @@ __global__ void Wide(Cases<WideCase> cases) {
   Apply(c, c.type);
 }
 
+__global__ void SharedTables(Floats args) {
+  __shared__ sl_u64 tables[3];
+  tables[0] = 2, tables[1] = 1, tables[2] = 4;
+  sl_all_to_all_v(sl_with_ranks(args.channel, 1), sl_keep_all(), args.data, {tables, tables + 1},
+                  args.data, {tables, tables + 2}, 2, SL_F32, SL_SENTINEL);
+}
+
+__global__ void SixteenRanks(Floats args) {
+  sl_round round = sl_begin(sl_with_ranks(args.channel, 16), 0, SL_SENTINEL);
+  sl_broadcast(&round, sl_pack_zero());
+  sl_end(&round);
+}
+
 }  // namespace
 
 Kernel<Scripted> ScriptedKernel() { return RunScript; }
@@ -102,5 +115,7 @@ Kernel<Scripted> MulticastKernel(sl_wire wire) {
   return wire == SL_LL8 ? Multicast<SL_LL8> : Multicast<SL_SENTINEL>;
 }
 
+Kernel<Floats> SharedTablesKernel() { return SharedTables; }
+Kernel<Floats> SixteenRanksKernel() { return SixteenRanks; }
 Kernel<Signalled> SignalledKernel() { return Signal; }
 Kernel<Cases<WideCase>> WideKernel() { return Wide; }

@@ -47,6 +47,17 @@ Kernel<Scripted> LiteralKernel(sl_wire wire);
 // The same for any number of ranks, by a kernel that requires multicast.
 Kernel<Scripted> MulticastKernel(sl_wire wire);
 
+struct Floats {
+  sl_channel channel;
+  float *data;
+};
+
+// On one rank, an all-to-all-v that moves data[1] and data[2] to data[4] and data[5].
+Kernel<Floats> SharedTablesKernel();
+
+// One round by a kernel that takes the channel to have 16 ranks.
+Kernel<Floats> SixteenRanksKernel();
+
 // What the primitives make of the types that are not added in fp32.
 struct WideCase {
   sl_type type;

@@ -316,6 +316,14 @@ TEST_P(RouterByRanks, EveryPolicyMatchesTheReference) {
 INSTANTIATE_TEST_SUITE_P(, RouterByRanks, RankCountTest::Params({1, 2, 3, 8, 9, 32, 72, 128}),
                          RankCountTest::ParamName);
 
+TEST(AScan, GivesItsFirstThreadTheFaultOfAnyBatch) {
+  TestChannel channel(Cluster(Link::kLoopback, 9), SL_SENTINEL, 1, kHastyMs);
+  RouteCall call(channel, Job(9, 6, SL_F32, SL_DROP_RANK));
+  for (int rank = 0; rank < 8; rank++) call.Scan(rank);
+  channel.cluster().Wait();
+  EXPECT_EQ(call.Result(0).status, SL_TIMEOUT);
+}
+
 TEST(RouterDefaults, DropValuesAboveATenthOfTheTypesLargest) {
   EXPECT_EQ(sl_router_defaults(SL_F32).limit, FromBits(0x7F7FFFFF) * 0.1F);
   EXPECT_EQ(sl_router_defaults(SL_BF16).limit, FromBits(0x7F7F0000) * 0.1F);

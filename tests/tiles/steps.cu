@@ -51,7 +51,28 @@ __global__ void __launch_bounds__(1024) RunWalk(Walk args) {
   }
 }
 
+__global__ void RunPair(Pair args) {
+  sl_tile a = sl_tile_first(args.first, args.count, SL_F32, SL_FORM_ONE_SHOT, SL_SENTINEL);
+  sl_tile b = sl_tile_first(args.second, args.count, SL_F32, SL_FORM_ONE_SHOT, SL_SENTINEL);
+  sl_tile_send(&a, sl_tile_load(&a, args.data));
+  sl_tile_send(&b, sl_tile_load(&b, args.data + args.count));
+  if (args.interleaved) {
+    sl_tile_wait(&a);
+    sl_tile_wait(&b);
+    sl_tile_receive(&a, 0);
+    return;
+  }
+  sl_filter filter = sl_keep_all();
+  filter.weights = args.weights;
+  sl_tile_store(&a, args.data, sl_tile_reduce(&a, filter, SL_SUM));
+  filter.weights += a.ranks;
+  sl_tile_store(&b, args.data + args.count, sl_tile_reduce(&b, filter, SL_SUM));
+  sl_tile_next(&a);
+  sl_tile_next(&b);
+}
+
 }  // namespace
 
 Kernel<Routing> RoutingKernel() { return RunRouting; }
+Kernel<Pair> PairKernel() { return RunPair; }
 Kernel<Walk> WalkKernel() { return RunWalk; }

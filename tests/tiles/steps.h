@@ -44,4 +44,15 @@ struct Walk {
 };
 Kernel<Walk> WalkKernel();
 
+// Sums one tile of f32 on each of two channels, in place, with both sends first. With `interleaved`
+// it also waits for both before it receives from the first.
+struct Pair {
+  sl_channel first, second;
+  const float *weights;  // for each channel, those of the ranks
+  bool interleaved;
+  float *data;  // for each channel, count values
+  sl_u64 count;
+};
+Kernel<Pair> PairKernel();
+
 #endif

@@ -77,7 +77,34 @@ TEST_P(OwnKernel, RoutesEachElementInEveryFormWithAndWithoutDroppedRanks) {
 INSTANTIATE_TEST_SUITE_P(, OwnKernel, RankCountTest::Params({1, 3, 8, 10}),
                          RankCountTest::ParamName);
 
-// One rank alone, whose sum is its input, unless it is given two.
+TEST(TwoChannels, MayOverlapTheirTilesButAbove8RanksNotTheirWaits) {
+  constexpr int kRanks = 9;
+  constexpr size_t kCount = 64;
+  Cluster cluster(Link::kLoopback, kRanks);
+  TestChannel first(cluster, WithTiles(Config(0), 1)), second(cluster, WithTiles(Config(0), 1));
+  std::vector<float> weights(2 * size_t{kRanks}, 1), input(2 * kCount, 1), want(2 * kCount, kRanks);
+  std::fill(weights.begin() + kRanks, weights.end(), 2);
+  std::fill(input.begin() + kCount, input.end(), 1000);
+  std::fill(want.begin() + kCount, want.end(), 2000 * kRanks);
+  DeviceArray table(weights);
+  for (bool interleaved : {false, false, false, true}) {
+    std::vector<DeviceArray<float>> data;
+    data.reserve(kRanks);
+    for (int rank = 0; rank < kRanks; rank++) data.emplace_back(input);
+    Shape shape = cluster.Fit(0, PairKernel(), 1, TileThreads(kRanks));
+    for (int rank = 0; rank < kRanks; rank++)
+      cluster.Launch(
+          rank, PairKernel(), shape,
+          {first[rank], second[rank], table.get(), interleaved, data[rank].get(), kCount});
+    cluster.Wait();
+    for (int rank = 0; rank < kRanks; rank++) {
+      EXPECT_EQ(first.Fault(rank).status, interleaved ? SL_BAD_ORDER : SL_OK);
+      EXPECT_EQ(data[rank].Read(), interleaved ? input : want);
+    }
+  }
+}
+
+// One rank alone, whose sum is its input.
 class Mistakes : public testing::Test {
  protected:
   static constexpr size_t kCount = 300;

@@ -84,6 +84,14 @@ SL_IMPL_ANYWHERE sl_u64 sl_impl_counted_packs(sl_u64 packs) {
 /* A call's header takes this much for each source, in each of two stages. */
 #define SL_IMPL_HEADER_BYTES 4
 
+/* A one-way call's 31 bits there: a hash of the two counts, and exactly which of them are zero. The
+ * factors are odd, so below 2^29 elements a difference in one count always shows. */
+SL_IMPL_ANYWHERE sl_u32 sl_impl_signature(sl_u64 sent, sl_u64 received) {
+  sl_u32 hash =
+      (sl_u32)(sent ^ sent >> 29) * 0x9E3779B1U + (sl_u32)(received ^ received >> 29) * 0x85EBCA6BU;
+  return (hash << 2 | (sl_u32)(sent != 0) << 1 | (sl_u32)(received != 0)) & 0x7FFFFFFFU;
+}
+
 /* In the state that peers never touch, a batch of spare slots and the lanes' turns follow the
  * control block. */
 #define SL_IMPL_SPARE_AT 128

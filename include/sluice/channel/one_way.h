@@ -67,13 +67,6 @@ SL_DEVICE sl_u32 sl_impl_flow_bits(sl_impl_flow flow, int first, sl_u64 index, s
   return bits;
 }
 
-/* The header's payload. Both factors are odd, so a difference in one count always shows. */
-SL_DEVICE sl_u32 sl_impl_signature(sl_u64 sent, sl_u64 received) {
-  return ((sl_u32)(sent ^ sent >> 31) * 0x9E3779B1U +
-          (sl_u32)(received ^ received >> 31) * 0x85EBCA6BU) &
-         0x7FFFFFFFU;
-}
-
 /* Starts a sweep over `capacity` elements, which no count is above, and which is the same on every
  * rank. */
 SL_DEVICE sl_impl_one_way sl_impl_one_way_over(sl_channel channel, sl_impl_flow to,

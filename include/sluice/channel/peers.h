@@ -17,7 +17,7 @@
 SL_DEVICE sl_channel sl_with_ranks(sl_channel channel, int ranks) {
   channel.ranks = channel.impl.slots.ranks = ranks;
   channel.impl.tiling = sl_impl_tiling_for(ranks);
-  if (ranks <= SL_BATCH) channel.impl.first_batch = 0;
+  if (ranks <= SL_BATCH || channel.impl.first_batch >= ranks) channel.impl.first_batch = 0;
   return channel;
 }
 

@@ -153,7 +153,7 @@ SL_DEVICE void sl_tile_send(sl_tile *tile, sl_pack pack) {
     sl_impl_send_piece_if(tile, tile->impl.has_piece, 0, pack);
   }
 
-  sl_ptx_block_sync(); /* every thread has read the epoch, and the last tile's shared terms */
+  sl_ptx_block_sync(); /* every thread has read the epoch */
   if (sl_impl_tile_thread() == 0) {
     sl_u32 step = sl_impl_on_wire(channel->impl.tiling.stage_bytes, wire);
     sl_ptx_write_pair(channel->impl.tile_turns + tile->impl.slot,
@@ -249,10 +249,15 @@ SL_DEVICE void sl_impl_rearm_pieces(const sl_tile *tile) {
   }
 }
 
-/* Each source's shard, one after another. A kernel for at most 8 ranks does without it. */
-SL_DEVICE sl_pack *sl_impl_shared_terms(void) {
-  SL_PTX_SHARED sl_pack terms[SL_IMPL_MOST_TILE_PACKS];
-  return (sl_pack *)terms;
+/* A block has one of these for all its tiles. A kernel for at most 8 ranks does without it. */
+typedef struct sl_impl_meeting {
+  sl_pack terms[SL_IMPL_MOST_TILE_PACKS]; /* each source's shard, one after another */
+  const sl_impl_control *owner;           /* the channel that they are of */
+} sl_impl_meeting;
+
+SL_DEVICE sl_impl_meeting *sl_impl_shared_meeting(void) {
+  SL_PTX_SHARED sl_impl_meeting meeting;
+  return (sl_impl_meeting *)&meeting;
 }
 
 /* Each thread polls one pack of one source, and leaves it for those that sum. */
@@ -262,9 +267,12 @@ SL_DEVICE void sl_impl_share_terms(sl_tile *tile) {
   sl_bool on =
       sl_impl_tile_has(tile, column * SL_PACK_BYTES) && sl_impl_tile_hears(tile, tile->peer);
   char *at = sl_impl_pack_inbox(tile, tile->peer, 0);
+  sl_impl_meeting *meeting = sl_impl_shared_meeting();
+  sl_ptx_block_sync(); /* the terms before, which may be another channel's, have been read */
+  if (sl_impl_tile_thread() == 0) meeting->owner = tile->impl.channel.impl.control;
   sl_pack pack = sl_pack_zero();
   if (on && tile->status == SL_OK) pack = sl_impl_await_pack(tile, at, tile->peer);
-  sl_impl_shared_terms()[sl_impl_tile_thread()] = pack;
+  meeting->terms[sl_impl_tile_thread()] = pack;
   sl_impl_rearm_pack_if(tile, on, at);
   sl_impl_share_status(tile);
 }
@@ -295,18 +303,21 @@ SL_DEVICE sl_mask sl_impl_piece_mask(const sl_tile *tile) {
 
 SL_DEVICE sl_pack sl_impl_shared_piece(const sl_tile *tile, int source) {
   sl_u32 words = sl_impl_piece_bytes(tile->impl.type) / 4;
-  const sl_u32 *at =
-      (const sl_u32 *)(sl_impl_shared_terms() + (source << tile->impl.channel.impl.tiling.shift)) +
-      sl_impl_tile_thread() * words;
+  const sl_u32 *at = (const sl_u32 *)(sl_impl_shared_meeting()->terms +
+                                      (source << tile->impl.channel.impl.tiling.shift)) +
+                     sl_impl_tile_thread() * words;
   sl_pack piece = {{at[0], words == 2 ? at[1] : 0, 0, 0}};
   return piece;
 }
 
 /* This thread's piece from sources first to first + SL_BATCH - 1, where first is a multiple of
  * SL_BATCH. It never waits, so batches may be taken in any order, and more than once. Only the
- * piece's elements are present, and none unless sl_tile_wait has returned true. */
+ * piece's elements are present, and none unless sl_tile_wait has returned true. Above 8 ranks it
+ * must come before the block waits for another channel's tile. */
 SL_DEVICE sl_batch sl_tile_receive(sl_tile *tile, int first) {
   sl_bool known = (sl_u32)first < (sl_u32)tile->ranks && first % SL_BATCH == 0;
+  if (!sl_impl_polls_directly(tile->ranks) && tile->impl.form != SL_FORM_GATHER)
+    known = known && sl_impl_shared_meeting()->owner == tile->impl.channel.impl.control;
   if (tile->impl.step != SL_IMPL_WAITED || !known) sl_impl_tile_fault(tile, SL_BAD_ORDER);
   sl_bool sums = sl_impl_sums(tile);
   sl_u32 live = sums ? sl_impl_tile_live(tile, first) : 0;
@@ -410,9 +421,11 @@ SL_DEVICE float *sl_impl_shared_weights(void) {
 /* Between the send and the wait: loads the weights, and returns the first batch's. */
 SL_DEVICE sl_impl_weights sl_impl_fetch_weights(const sl_tile *tile, const float *weights) {
   sl_u32 thread = sl_impl_tile_thread();
-  if (weights != 0 && !sl_impl_polls_directly(tile->ranks) && thread < SL_MAX_RANKS)
-    sl_impl_shared_weights()[thread] =
-        sl_impl_read_weights(weights, (int)thread, thread < (sl_u32)tile->ranks).of[0];
+  if (weights != 0 && !sl_impl_polls_directly(tile->ranks)) {
+    float own = sl_impl_read_weights(weights, (int)thread, thread < (sl_u32)tile->ranks).of[0];
+    sl_ptx_block_sync(); /* as for the terms */
+    if (thread < SL_MAX_RANKS) sl_impl_shared_weights()[thread] = own;
+  }
   return sl_impl_read_weights(weights, 0, sl_impl_batch_of(tile->ranks, 0));
 }
 

@@ -58,14 +58,16 @@ typedef struct sl_impl_packs {
   sl_pack to[SL_BATCH];
 } sl_impl_packs;
 
-/* Pack number index of the chunks of the batch at first, in the order of the sends. */
-SL_DEVICE sl_impl_packs sl_impl_load_chunks(const sl_channel *channel, const void *in,
-                                            sl_impl_cut cut, int first, sl_u64 index) {
+/* Pack number index of the chunks of the batch at first, in the order of the sends. Unless `on`
+ * holds it reads only the tables. */
+SL_DEVICE sl_impl_packs sl_impl_load_chunks_if(sl_bool on, const sl_channel *channel,
+                                               const void *in, sl_impl_cut cut, int first,
+                                               sl_u64 index) {
   sl_impl_places places = sl_impl_find_chunks(channel, cut, first, 1);
   sl_impl_packs packs;
   SL_UNROLL for (int k = 0; k < SL_BATCH; k++) {
     packs.to[k] = sl_pack_zero();
-    if (index * (sl_u64)sl_elements(cut.type) < places.count[k])
+    if (on & (index * (sl_u64)sl_elements(cut.type) < places.count[k]))
       packs.to[k] = sl_load((const char *)in + places.at[k], index, places.count[k], cut.type);
   }
   return packs;
@@ -92,7 +94,7 @@ SL_DEVICE void sl_impl_send_chunks(sl_round *round, const sl_impl_one_way *way, 
     }
     first = sl_impl_next_in_turn(channel, first);
     if (first < 0) break;
-    packs = sl_impl_load_chunks(channel, in, cut, first, index);
+    packs = sl_impl_load_chunks_if(1, channel, in, cut, first, index);
   }
 }
 

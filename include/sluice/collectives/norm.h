@@ -204,6 +204,7 @@ SL_DEVICE sl_status sl_all_reduce_norm(sl_channel channel, sl_filter filter, con
   sl_form shot = sl_impl_either_shot(form);
   sl_u32 elements = (sl_u32)sl_elements(type), packs = (sl_u32)sl_packs(norm.hidden, type);
   sl_u32 width = sl_impl_row_tile_packs(channel.impl.tiling, channel.ranks, shot);
+  if (width == 0) width = SL_IMPL_WARP; /* one-shot above 8 ranks, which is refused below */
   sl_u32 parts = packs <= width ? 1 : (packs - 1) / width + 1,
          blocks = sl_ptx_least(here.blocks, channel.tiles);
   sl_u32 request = sl_impl_tile_request(type, SL_SUM, shot, wire) | sl_impl_filter_flags(filter);

@@ -112,7 +112,7 @@ SL_DEVICE sl_status sl_reduce_scatter(sl_channel channel, sl_filter filter, cons
   sl_sweep sweep = sl_sweep_over(channel, sl_packs(count, type), wire);
   while (sweep.index < sweep.packs) {
     sl_impl_packs packs =
-        sl_impl_load_chunks(&channel, in, cut, sl_impl_first_in_turn(&channel), sweep.index);
+        sl_impl_load_chunks_if(1, &channel, in, cut, sl_impl_first_in_turn(&channel), sweep.index);
     sl_round round = sl_sweep_begin(&sweep);
     sl_impl_send_chunks(&round, 0, packs, sl_keep_all(), 1.0f, in, cut, sweep.index);
     sl_pack pack = sl_narrow(sl_receive_reduce(&round, filter, type, op), type);

@@ -73,7 +73,7 @@ SL_DEVICE sl_status sl_all_to_all_send(sl_channel channel, sl_filter filter, con
   sl_impl_cut cut = sl_impl_equal_cut(count, type);
   while (sweep.index < sweep.packs) {
     sl_impl_packs packs =
-        sl_impl_load_chunks(&channel, in, cut, sl_impl_first_in_turn(&channel), sweep.index);
+        sl_impl_load_chunks_if(1, &channel, in, cut, sl_impl_first_in_turn(&channel), sweep.index);
     sl_round round = sl_sweep_begin(&sweep);
     sl_impl_send_chunks(&round, 0, packs, filter, weight, in, cut, sweep.index);
     sl_impl_sweep_pause(&sweep, &round);

@@ -94,8 +94,8 @@ SL_DEVICE sl_status sl_all_to_all_v(sl_channel channel, sl_filter filter, const 
   sl_impl_flow receives = {sends.ranks, received.counts, capacity};
   sl_impl_one_way way = sl_impl_one_way_over(channel, sends, receives, capacity, type, wire);
   while (way.sweep.index < way.sweep.packs) {
-    sl_impl_packs packs =
-        sl_impl_load_chunks(&channel, in, from, sl_impl_first_in_turn(&channel), way.sweep.index);
+    sl_impl_packs packs = sl_impl_load_chunks_if(fits, &channel, in, from,
+                                                 sl_impl_first_in_turn(&channel), way.sweep.index);
     if (!fits) break; /* only now, so that the check shares a round trip with the chunks' places */
     sl_round round = sl_impl_one_way_begin(&way);
     sl_impl_send_chunks(&round, &way, packs, filter, weight, in, from, way.sweep.index);
@@ -118,7 +118,7 @@ SL_DEVICE sl_status sl_all_to_all(sl_channel channel, sl_filter filter, const vo
   sl_sweep sweep = sl_sweep_over(channel, sl_packs(count, type), wire);
   while (sweep.index < sweep.packs) {
     sl_impl_packs packs =
-        sl_impl_load_chunks(&channel, in, cut, sl_impl_first_in_turn(&channel), sweep.index);
+        sl_impl_load_chunks_if(1, &channel, in, cut, sl_impl_first_in_turn(&channel), sweep.index);
     sl_round round = sl_sweep_begin(&sweep);
     sl_impl_send_chunks(&round, 0, packs, filter, weight, in, cut, sweep.index);
     sl_impl_receive_chunks(&round, 0, out, cut, sweep.index);

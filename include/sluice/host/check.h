@@ -32,7 +32,8 @@ SL_IMPL_HOST const char *sl_impl_cause(const sl_owner *owner, const sl_fault *fa
                                        sl_bool on_tile) {
   if (on_tile) {
     if (fault->status == SL_BAD_ORDER)
-      return "a tile's steps are send, wait, receive and relay, in every thread, and then next";
+      return "a tile's steps are send, wait, receive and relay, in every thread, and then next; "
+             "above 8 ranks no other tile may wait before its receives";
     if (fault->status == SL_LANE_BUSY)
       return "two launches use the tiles at once, or one left its walk early";
     if (fault->status == SL_LANE_REUSED) return "one launch walked the channel's tiles twice";

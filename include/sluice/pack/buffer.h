@@ -42,7 +42,7 @@ SL_DEVICE void sl_impl_write_word(char *at, int bytes, sl_type type, sl_u32 word
  */
 SL_DEVICE sl_u64 sl_impl_table_entry(const sl_u64 *table, int index, sl_bool on, sl_u64 otherwise) {
   if (table == 0) return otherwise;
-  return sl_ptx_read_pair_if(on, table + index) | (on ? 0 : otherwise);
+  return sl_ptx_read_generic_pair_if(on, table + index) | (on ? 0 : otherwise);
 }
 
 SL_DEVICE sl_bool sl_impl_is_one_access(const char *at, int size, int bytes) {

@@ -98,6 +98,13 @@ SL_DEVICE sl_u64 sl_ptx_read_pair_if(sl_u32 on, const void *address) {
   return (sl_u64)high << 32 | low;
 }
 
+/* The same through a generic address, which may also be shared or local. */
+SL_DEVICE sl_u64 sl_ptx_read_generic_pair_if(sl_u32 on, const void *address) {
+  sl_u32 low, high;
+  SL_PTX_READ_PAIR(on, "ld.v2.u32", address, low, high);
+  return (sl_u64)high << 32 | low;
+}
+
 SL_DEVICE void sl_ptx_write_pair(void *address, sl_u32 low, sl_u32 high) {
   SL_PTX_ASM volatile("st.global.v2.u32 [%0], {%1, %2};" : : "l"(address), "r"(low),
                       "r"(high) : "memory");

@@ -57,7 +57,8 @@ SL_DEVICE sl_status sl_impl_share_verdict(const sl_channel *channel, sl_ranks *c
                         : 0;
     sl_ptx_write_if(1, (char *)clean + first / SL_BATCH, 1, passed);
   }
-  return status;
+  return sl_ptx_block_any(status != SL_OK) ? (sl_status)sl_ptx_load(&channel->impl.control->status)
+                                           : SL_OK;
 }
 
 /* Judges this rank's whole input, and leaves the ranks that have no bad value in *router.clean for

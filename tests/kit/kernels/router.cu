@@ -27,8 +27,9 @@ __global__ void __launch_bounds__(1024) RouteTiled(Route args) {
 }
 
 __global__ void Scan(Route args) {
-  Report(args, sl_route_scan(args.channel, args.router, args.in, args.count, args.type,
-                             args.channel.wire));
+  sl_status status =
+      sl_route_scan(args.channel, args.router, args.in, args.count, args.type, args.channel.wire);
+  if (threadIdx.x == 0) Report(args, status);
 }
 
 __global__ void RoutePack(Route args) {
