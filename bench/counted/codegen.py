@@ -100,7 +100,7 @@ def rival_table(simulator: Simulator, ranks: int, size: int) -> str:
 
 def kernel_table(counts: Counts) -> str:
     columns = ["Kernel", "SASS", "First-poll path", "Before the first remote store", "Branches"]
-    columns += ["`BAR`, `MEMBAR`", "Registers", "Round trips", "Crossings", "Bytes moved"]
+    columns += ["`BAR`, `MEMBAR`", "Registers", "Round trips", "Crossings", "Moved"]
     rows = []
     for symbol in UNMASKED:
         sass, run = counts.sass[symbol], counts.clean[symbol]

@@ -9,7 +9,7 @@
 void step_plain(float *params, const float *grads, sl_u64 count, float rate);
 void step_summed(sl_channel channel, float *params, const float *grads, sl_u64 count, float rate);
 void step_masked(sl_channel channel, float *params, const float *grads, sl_u64 count, float rate);
-sl_status open_channel(ncclComm_t comm, sl_owner *owner);
+sl_status open_channel(ncclComm_t comm, int ranks, sl_u64 count, sl_form form, sl_owner *owner);
 sl_status train_step(const sl_owner *owner, float *params, const float *grads, sl_u64 count,
                      float rate, sl_telemetry *telemetry, cudaStream_t stream);
 
@@ -19,8 +19,8 @@ constexpr int kRanks = 3;
 constexpr float kRate = 0.75F;
 constexpr float kLimit = 1e4F;
 constexpr unsigned kThreads = 64;
-constexpr size_t kShort = 203;  // fits the page's 256 lanes, and ends inside a pack
-constexpr size_t kLong = 2307;  // takes three passes over them
+constexpr size_t kShort = 203;  // ends inside a pack
+constexpr size_t kLong = 2307;  // takes four tiles
 
 using Floats = std::vector<float>;
 
@@ -70,11 +70,11 @@ void LaunchOver(size_t threads, cudaStream_t stream, void (*kernel)(Args...), Ar
                         stream));
 }
 
-std::vector<sl_owner> Open(const Cluster &cluster) {
+std::vector<sl_owner> Open(const Cluster &cluster, size_t count, sl_form form) {
   std::vector<sl_owner> owners(kRanks);
   OnThreads(kRanks, [&](int rank) {
     cluster.Use(rank);
-    Must(open_channel(cluster.get()->comm[rank], &owners[rank]));
+    Must(open_channel(cluster.get()->comm[rank], kRanks, count, form, &owners[rank]));
   });
   return owners;
 }
@@ -82,9 +82,9 @@ std::vector<sl_owner> Open(const Cluster &cluster) {
 // The page's channel, and each rank's buffers.
 class Job {
  public:
-  explicit Job(const std::vector<Floats> &grads)
+  Job(const std::vector<Floats> &grads, sl_form form)
       : cluster_(Link::kMulticast, kRanks),
-        channel_(cluster_, Open(cluster_)),
+        channel_(cluster_, Open(cluster_, grads[0].size(), form)),
         count_(grads[0].size()) {
     for (int rank = 0; rank < kRanks; rank++) {
       cluster_.Use(rank);
@@ -137,21 +137,21 @@ TEST(Tutorial, ThePlainKernelStepsByItsOwnGradient) {
 
 TEST(Tutorial, TheSummedKernelStepsByTheMeanOverRanks) {
   std::vector<Floats> grads = Gradients(kShort);
-  Job job(grads);
+  Job job(grads, SL_FORM_ROUNDS);
   job.Launch(step_summed);
   job.ExpectParams(Stepped(Start(kShort), grads));
 }
 
 TEST(Tutorial, TheMaskedKernelLeavesBadValuesOutOfTheMean) {
   std::vector<Floats> grads = Spoiled(Gradients(kShort));
-  Job job(grads);
+  Job job(grads, SL_FORM_ROUNDS);
   job.Launch(step_masked);
   job.ExpectParams(Stepped(Start(kShort), grads));
 }
 
 TEST(Tutorial, TheFusedRouterTakesAnyLengthAndCountsWhatItDropped) {
   std::vector<Floats> grads = Spoiled(Gradients(kLong));
-  Job job(grads);
+  Job job(grads, SL_FORM_TWO_SHOT);
   OnThreads(kRanks, [&](int rank) {
     Must(job.TrainStep(rank));
     Must(job.TrainStep(rank));
@@ -168,13 +168,13 @@ TEST(Tutorial, TheFusedRouterTakesAnyLengthAndCountsWhatItDropped) {
 }
 
 TEST(Tutorial, ARankThatNeverComesIsNamedAndNoStepIsTaken) {
-  Job job(Gradients(kShort));
+  Job job(Gradients(kLong), SL_FORM_TWO_SHOT);
   OnThreads(kRanks - 1, [&](int rank) {
     EXPECT_EQ(job.TrainStep(rank), SL_TIMEOUT);
     EXPECT_TRUE(Mentions(sl_last_error(), "the wait passed its deadline; nothing came from rank"));
     EXPECT_TRUE(Mentions(std::string(sl_last_error()) + ".", " 2."));
   });
-  job.ExpectParams(Start(kShort));
+  job.ExpectParams(Start(kLong));
 }
 
 }  // namespace
