@@ -71,6 +71,7 @@ Block *block_create(Launch *launch, uint64_t number) {
   block->thread_bytes = round_up(
       sizeof(Thread) + (size_t)kernel->register_count * sizeof(uint64_t) + kernel->local_bytes, 16);
   block->thread_memory = allocate(block->threads * block->thread_bytes);
+  block->suspended = allocate(block->threads * sizeof(bool));
   block->shared = allocate(launch->shared_bytes);
   fill_with_garbage(block->thread_memory, block->threads * block->thread_bytes, number);
   fill_with_garbage(block->shared, launch->shared_bytes, ~number);
@@ -86,6 +87,7 @@ void block_destroy(Block *block) {
     speculation_close(block_thread(block, index));
   }
   ring_remove(&block->in_flight);
+  free(block->suspended);
   free(block->shared);
   free(block->thread_memory);
   free(block);

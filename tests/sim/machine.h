@@ -58,6 +58,7 @@ typedef struct {
   uint32_t converging;  /* threads in THREAD_CONVERGING */
   bool mid_issue;       /* some of a warp's vector atomics have landed, and the rest must follow */
   uint32_t untriggered; /* threads that have neither exited nor let dependents start */
+  bool *suspended;      /* by thread: it is not ready, which a sweep tells with no cache miss */
   Depth *shared_depths; /* with --report */
 } Block;
 
@@ -112,6 +113,11 @@ extern Machine machine;
 
 /* The end of a seeded delay, from one tick to thousands. */
 uint64_t choose_later_tick(void);
+
+static inline void thread_set_state(Thread *thread, ThreadState state) {
+  thread->state = state;
+  thread->block->suspended[thread->index] = state != THREAD_READY;
+}
 
 static inline Thread *block_thread(const Block *block, uint32_t index) {
   return (Thread *)(block->thread_memory + index * block->thread_bytes);

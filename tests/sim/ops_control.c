@@ -39,7 +39,7 @@ static void run_sleep(Thread *thread, const Instruction *in) { thread_observe(th
 
 static void suspend(Thread *thread, ThreadState state) {
   if (state != THREAD_DONE) pending_release(thread, SCOPE_BLOCK); /* to those that it meets */
-  thread->state = state;
+  thread_set_state(thread, state);
   thread->budget = 0;
 }
 
@@ -64,7 +64,7 @@ static void release_barrier(Block *block, uint32_t barrier) {
     Thread *thread = block_thread(block, i);
     const Instruction *in = thread->next - 1;
     if (thread->state == THREAD_DONE) continue;
-    thread->state = THREAD_READY;
+    thread_set_state(thread, THREAD_READY);
     thread->meeting = block->meetings;
     if (in->operation == BARRIER_OR) OPERAND(0) = votes != 0;
     if (in->operation == BARRIER_AND) OPERAND(0) = votes == block->running;
@@ -127,7 +127,7 @@ static void finish_match(Thread *thread, const Instruction *in, const uint64_t *
 static void finish_warp_instruction(Thread *thread, const uint64_t *offered, uint32_t present,
                                     uint32_t votes) {
   const Instruction *in = thread->next - 1;
-  thread->state = THREAD_READY;
+  thread_set_state(thread, THREAD_READY);
   thread->meeting = thread->block->meetings;
   if (in->operation == MATCH_ANY || in->operation == MATCH_ALL) {
     finish_match(thread, in, offered, present);

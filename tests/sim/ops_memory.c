@@ -62,10 +62,10 @@ static uint64_t reduce(const Instruction *in, uint64_t a, uint64_t b) {
 /* Holds a thread back until the scheduler lets its warp go. Returns whether it may go on now. */
 static bool has_converged(Thread *thread) {
   if (thread->state == THREAD_CONVERGING) {
-    thread->state = THREAD_READY;
+    thread_set_state(thread, THREAD_READY);
     return true;
   }
-  thread->state = THREAD_CONVERGING;
+  thread_set_state(thread, THREAD_CONVERGING);
   thread->block->converging++;
   thread_retry(thread);
   return false;

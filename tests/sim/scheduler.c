@@ -101,7 +101,7 @@ static bool is_starved(uint64_t wakes) {
 static Sweep busier(Sweep a, Sweep b) { return a < b ? a : b; }
 
 static Sweep run_thread(Thread *thread) {
-  if (thread->state != THREAD_READY || is_starved(thread->wakes)) return SWEEP_STILL;
+  if (is_starved(thread->wakes)) return SWEEP_STILL;
 
   if (thread->spun) {
     resident.pollers++;
@@ -169,10 +169,10 @@ static Sweep run_block(Block *block) {
   uint32_t at = choose(block->threads), step = choose(2) ? 1 : block->threads - 1;
   for (uint32_t i = 0; i < block->threads; i++) {
     if (gpu_is_dead(gpu) || gpu_is_stalled(gpu)) return busier(sweep, SWEEP_POLLING);
-    Thread *thread = block_thread(block, at);
+    uint32_t index = at;
     at += at + step < block->threads ? step : step - block->threads;
-    prefetch_thread(block, at);
-    sweep = busier(sweep, run_thread(thread));
+    if (!block->suspended[at]) prefetch_thread(block, at);
+    if (!block->suspended[index]) sweep = busier(sweep, run_thread(block_thread(block, index)));
   }
   for (uint32_t i = 0; block->converging > 0 && i < block->threads; i += WARP_SIZE) {
     sweep = busier(sweep, converge(block, i));

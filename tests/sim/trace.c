@@ -260,7 +260,7 @@ bool trace_release_writes(Block *const *blocks, int count) {
       Thread *thread = block_thread(blocks[b], i);
       if (thread->state != THREAD_HELD) continue;
       if (!any || is_beyond(frontier, position_of(thread))) frontier = position_of(thread);
-      thread->state = THREAD_READY; /* the deeper ones are held again */
+      thread_set_state(thread, THREAD_READY); /* the deeper ones are held again */
       any = true;
     }
   }
@@ -325,7 +325,7 @@ static bool run_access(Thread *thread, const Instruction *in) {
   if (global && in->role != ROLE_LOAD) {
     deepen(&trace->now.floor, trace->heard);
     if (thread->state == THREAD_READY && is_beyond(position_of(thread), frontier)) {
-      thread->state = THREAD_HELD;
+      thread_set_state(thread, THREAD_HELD);
       thread_retry(thread);
       return false;
     }
