@@ -50,7 +50,7 @@ def cuda_sample(name, srcs, deps = [], gpus = 8, visibility = None, **kwargs):
         visibility = visibility,
     )
 
-def cuda_test(name, srcs, deps = [], copts = [], data = [], runs = {"": "--gpus 8"}, **kwargs):
+def cuda_test(name, srcs, deps = [], copts = [], data = [], runs = {"": "--gpus 8"}, long = [], **kwargs):
     """The GoogleTest executable `<name>_bin`, and tests that run it in the simulator.
 
     Args:
@@ -60,6 +60,7 @@ def cuda_test(name, srcs, deps = [], copts = [], data = [], runs = {"": "--gpus 
       copts: flags for nvcc.
       data: files that the tests read.
       runs: for each test, "SIMULATOR FLAGS" or "SIMULATOR FLAGS -- GOOGLETEST FLAGS".
+      long: the keys of `runs` that only //tests:long has.
       **kwargs: attributes of each test, such as size and shard_count.
     """
     binary = name + "_bin"
@@ -79,6 +80,7 @@ def cuda_test(name, srcs, deps = [], copts = [], data = [], runs = {"": "--gpus 
             srcs = ["//tools:run_gtest.sh"],
             args = ["$(rootpath %s) %s $(rootpath %s) %s" % (_SIMULATOR, simulator_flags, binary, test_flags)],
             data = [_SIMULATOR, binary],
+            tags = ["manual"] if key in long else [],
             **kwargs
         )
 

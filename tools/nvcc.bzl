@@ -17,9 +17,10 @@ _FLAGS = [
 ]
 
 def _targets(ctx):
-    """Tests leave sm_100 to the driver, which compiles their PTX: ptxas is slowest for it."""
+    """Tests have machine code for sm_90 alone. On other GPUs the driver compiles their PTX."""
     later = "" if ctx.attr.testonly or ctx.attr.sm90_only else "sm_100,"
-    earlier = [] if ctx.attr.sm90_only else ["-gencode=arch=compute_80,code=[sm_80,compute_80]"]
+    code = "compute_80" if ctx.attr.testonly else "[sm_80,compute_80]"
+    earlier = [] if ctx.attr.sm90_only else ["-gencode=arch=compute_80,code=" + code]
     return earlier + ["-gencode=arch=compute_90,code=[sm_90,%scompute_90]" % later]
 
 def _include_flags(context):

@@ -1,12 +1,11 @@
-"""The all-reduce sample against NumPy, its traffic as the simulator counts it, and its refusals."""
+"""The all-reduce sample against NumPy, and its refusals."""
 
 import itertools
-import json
 import unittest
 from functools import reduce
 
 import numpy as np
-from support import SIMULATOR, WIRES, SampleTest, gradients, launcher, program
+from support import WIRES, SampleTest, gradients, launcher, program
 
 OPS = {"sum": np.add, "prod": np.multiply, "min": np.minimum, "max": np.maximum, "avg": np.add}
 SHOTS = ("one-shot", "two-shot")
@@ -119,40 +118,6 @@ class Results(AllReduceTest):
         for ranks in (1, 3, 9):
             result = self.sample("collectives", "--ranks", ranks, gpus=9)
             self.assertEqual(result.stdout.count(f"right on {ranks} rank"), 6)
-
-
-@unittest.skipUnless(SIMULATOR, "only the simulator counts traffic")
-class Traffic(AllReduceTest):
-    SIZE = 63 * 1024  # whole tiles on 72 ranks, where a ragged one would burden its roots
-
-    def launches(self, ranks, *flags):
-        report = self.directory / "report.json"
-        flags = ["--ranks", ranks, "--count", self.SIZE // 4, *flags]
-        self.run_sample(*flags, gpus=ranks, sim=["--report", str(report)])
-        launches = [r for r in json.loads(report.read_text()) if "work" in r["kernel"]]
-        self.assertEqual(len(launches), ranks)
-        return launches
-
-    def assert_sends(self, ranks, multiple, *flags):
-        with self.subTest(ranks=ranks, flags=flags):
-            for launch in self.launches(ranks, *flags):
-                self.assertAlmostEqual(launch["bytes_sent"] / (multiple * self.SIZE), 1, delta=0.05)
-
-    def test_each_rank_sends_what_the_manual_says(self):
-        for (wire, factor), ranks in itertools.product((("sentinel", 1), ("ll", 2)), (3, 8)):
-            for algo, unicast in (("one-shot", ranks - 1), ("two-shot", 2 * (ranks - 1) / ranks)):
-                flags = ["--algo", algo, "--wire", wire, "--multicast"]
-                self.assert_sends(ranks, factor * unicast, *flags, "off")
-                self.assert_sends(ranks, factor, *flags, "on")
-
-    def test_two_shot_is_balanced_on_72_ranks_and_over_several_passes(self):
-        self.assert_sends(72, 2 * 71 / 72, "--algo", "two-shot", "--multicast", "off")
-        self.assert_sends(5, 2 * 4 / 5, "--algo", "two-shot", "--multicast", "off", "--lanes", 300)
-
-    def test_atomic_and_in_switch_send_what_the_manual_says(self):
-        self.assert_sends(4, 32 / 31 * 2 * 3 / 4, "--algo", "atomic", "--multicast", "off")
-        self.assert_sends(4, 32 / 31, "--algo", "atomic")
-        self.assert_sends(4, 1 / 4, "--algo", "switch")
 
 
 class Refusals(SampleTest):

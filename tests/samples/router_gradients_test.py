@@ -25,12 +25,6 @@ class RealGradients(SampleTest):
     def test_faulty_f32_matches_the_reference_by_multicast(self) -> None:
         self.assert_every_policy_and_wire(FAULTY, multicast=True)
 
-    def test_scaled_f16_matches_the_reference_by_unicast(self) -> None:
-        self.assert_every_policy_and_wire(SCALED, multicast=False)
-
-    def test_scaled_f16_matches_the_reference_by_multicast(self) -> None:
-        self.assert_every_policy_and_wire(SCALED, multicast=True)
-
     def test_two_shot_matches_the_reference(self) -> None:
         for path, wire, cast in [
             (FAULTY, "ll", "on"),

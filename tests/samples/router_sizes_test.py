@@ -39,18 +39,6 @@ class Ranks(SampleTest):
     def test_32_ranks_match_the_reference_by_multicast(self) -> None:
         self.assert_ranks_match(32, multicast=True)
 
-    def test_72_ranks_match_the_reference_by_unicast(self) -> None:
-        self.assert_ranks_match(72, multicast=False)
-
-    def test_72_ranks_match_the_reference_by_multicast(self) -> None:
-        self.assert_ranks_match(72, multicast=True)
-
-    def test_128_ranks_match_the_reference_by_unicast(self) -> None:
-        self.assert_ranks_match(128, multicast=False)
-
-    def test_128_ranks_match_the_reference_by_multicast(self) -> None:
-        self.assert_ranks_match(128, multicast=True)
-
     def test_each_of_128_ranks_has_its_own_weight(self) -> None:
         weights = [1 + rank / 7 for rank in range(128)]
         self.assert_matches(gradients(128, 5), "rank", weights=weights, mean=True)

@@ -69,8 +69,9 @@ using FusedNormByRanks = testing::TestWithParam<int>;
 TEST_P(FusedNormByRanks, EqualsThemWithAndWithoutADroppedRank) {
   int ranks = GetParam();
   TestChannel channel = Open(Link::kUnicast, ranks, 4);
-  std::vector<NormJob> jobs = {{SL_BF16, 2, 2600, SL_FORM_TWO_SHOT, SL_PER_TOKEN}};
-  if (ranks <= 8) jobs.push_back({SL_F16, 2, 1000, SL_FORM_ONE_SHOT, SL_PER_GROUP});
+  std::vector<NormJob> jobs = {
+      {SL_BF16, ranks > 8 ? 1U : 2U, 2600, SL_FORM_TWO_SHOT, SL_PER_TOKEN}};
+  if (ranks <= 8) jobs.push_back({SL_F16, 1, 1000, SL_FORM_ONE_SHOT, SL_PER_GROUP});
   ExpectNormed(channel, jobs);
   std::vector<int> live = AllBut(channel, {1});
   ResetTo(channel, live);

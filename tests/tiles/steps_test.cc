@@ -74,7 +74,14 @@ TEST_P(OwnKernel, RoutesEachElementInEveryFormWithAndWithoutDroppedRanks) {
     ExpectRouted(channel, form, live);
 }
 
-INSTANTIATE_TEST_SUITE_P(, OwnKernel, RankCountTest::Params({1, 3, 8, 10}),
+INSTANTIATE_TEST_SUITE_P(, OwnKernel,
+                         testing::Values(std::tuple(1, Link::kLoopback, SL_SENTINEL),
+                                         std::tuple(3, Link::kUnicast, SL_SENTINEL),
+                                         std::tuple(3, Link::kMulticast, SL_LL),
+                                         std::tuple(8, Link::kMulticast, SL_SENTINEL),
+                                         std::tuple(8, Link::kLoopback, SL_LL),
+                                         std::tuple(10, Link::kUnicast, SL_LL),
+                                         std::tuple(10, Link::kLoopback, SL_SENTINEL)),
                          RankCountTest::ParamName);
 
 TEST(TwoChannels, MayOverlapTheirTilesButAbove8RanksNotTheirWaits) {

@@ -26,4 +26,6 @@ def simulator_test(name, program, data = [], plain = True, sanitized = False):
             src = name + ".py",
             data = [program, simulator, "simulator.py"] + preloaded + data,
             env = env,
+            tags = ["manual"] if preloaded else [],  # in //tests:long
+            visibility = ["//tests:__pkg__"],
         )
