@@ -19,7 +19,7 @@ struct Call {
 };
 
 template <class Made>
-Call Checked(std::shared_ptr<Made> call) {
+Call Checked(const std::shared_ptr<Made> &call) {
   return {[call] { call->LaunchAll(); }, [call](int rank) { return call->Status(rank); },
           [call](int rank) { return call->RightOrUntouched(rank); }};
 }

@@ -1,4 +1,4 @@
-"""Mixed calls on one channel under many seeds: a third with a GPU that stalls, a third with a death.
+"""Mixed calls on one channel under many seeds: a third with a stall, a third with a death.
 
 SLUICE_SEEDS is how many.
 """

@@ -177,7 +177,7 @@ TEST(WhatTheNormCannotDo, IsRefusedByName) {
   ExpectRefused(SL_INVALID, "that form", job, [](Fused &f) { f.form = SL_FORM_SCATTER; });
   ExpectRefused(SL_UNSUPPORTED, "at most 64 KiB", job, [](Fused &f) { f.norm.hidden = 16385; });
   ExpectRefused(SL_UNSUPPORTED, "above 8 ranks", job, {}, 9);
-  const char *whole = "a block and a slot for each tile of a row";
+  const char *whole = "each tile of a row needs a block and a slot";
   ExpectRefused(SL_UNSUPPORTED, whole, {SL_F32, 1, 513, SL_FORM_ONE_SHOT});
   job.blocks = {1};
   ExpectRefused(SL_UNSUPPORTED, whole, job);

@@ -117,7 +117,7 @@ SL_DEVICE sl_impl_norm_pack sl_impl_prepare_norm(const sl_tile *tile, sl_norm no
   mine.token = token;
   mine.index = index;
   mine.bytes = sl_impl_bytes_from(tile, 1, sl_impl_tile_thread() * SL_PACK_BYTES);
-  mine.residual = sl_impl_read_run((const char *)norm.residual + offset, SL_PACK_BYTES,
+  mine.residual = sl_impl_read_run((const char *)((sl_u64)norm.residual + offset), SL_PACK_BYTES,
                                    norm.residual != 0 ? mine.bytes : 0, type);
   mine.gain = sl_widen(sl_impl_read_run((const char *)norm.gain + index * SL_PACK_BYTES,
                                         SL_PACK_BYTES, mine.bytes, type),

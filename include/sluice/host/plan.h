@@ -154,8 +154,8 @@ SL_IMPL_HOST sl_status sl_impl_fit_grid(const sl_workload *work, int ranks, sl_u
   sl_u64 slots = sl_impl_least(sl_impl_tiles_for(work, ranks, plan->form, bytes == 0 ? 1 : bytes),
                                plan->config.tiles) /
                  group;
-  plan->blocks =
-      (unsigned)(group * sl_impl_divide_up(slots, sl_impl_divide_up(slots, plan->blocks / group)));
+  sl_u64 per_group = 1 + (slots - 1) / (plan->blocks / group);
+  plan->blocks = (unsigned)(group * sl_impl_divide_up(slots, per_group));
   return SL_OK;
 }
 

@@ -32,8 +32,7 @@ SL_IMPL_HOST const char *sl_impl_reason(sl_impl_objection objection) {
       "the norm needs hidden values and a gain, and codes need scales and an sl_scaling",
       "a row of the norm has at most 64 KiB",
       "above 8 ranks the norm takes two-shot",
-      "the grid and the channel need a block and a slot for each tile of a row; plan with "
-      "workload.row_bytes"};
+      "each tile of a row needs a block and a slot; plan with workload.row_bytes"};
   return reasons[objection];
 }
 

@@ -126,16 +126,15 @@ SL_DEVICE sl_pack sl_tile_route(sl_tile *tile, sl_router router) {
     sl_mask lost = sl_and(tile->inside, sl_not(finite));
     if (shares && router.policy == SL_DROP_ELEMENT) {
       sl_mask dropped = sl_and(lost, sl_impl_marked_dropped(result, type));
-      sl_impl_report(&telemetry->dropped,
-                     (sl_u64)(sl_count(dropped, type) * sl_impl_tile_members(tile)));
+      int terms = sl_count(dropped, type) * sl_impl_tile_members(tile);
+      sl_impl_report(&telemetry->dropped, (sl_u64)terms);
       lost = sl_and(lost, sl_not(dropped));
     }
     sl_impl_report(&telemetry->overflowed, (sl_u64)sl_count(lost, type));
     if (tile->status != SL_OK) { /* a thread with no result may still have waited for a count */
       int results = sl_count(sl_impl_result_mask(tile, 1), type);
-      sl_impl_report(
-          &telemetry->faulted,
-          (sl_u64)(results + (results == 0 && shares && (int)sl_impl_tile_thread() < tile->ranks)));
+      results += results == 0 && shares && (int)sl_impl_tile_thread() < tile->ranks;
+      sl_impl_report(&telemetry->faulted, (sl_u64)results);
     }
   }
   return sl_select(result, sl_pack_zero(), type, sl_and(finite, sl_mask_if(tile->status == SL_OK)));
