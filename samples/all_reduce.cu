@@ -7,8 +7,8 @@
 #include <sluice/sluice.h>
 #include <stdio.h>
 
-#include "samples/common/reduce_job.h"
-#include "samples/common/rig.h"
+#include "samples/cli/all_reduce/job.h"
+#include "samples/cli/lib/harness.h"
 
 /* ---- The kernels ---- */
 

@@ -13,11 +13,11 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "samples/common/complain.h"
-#include "samples/common/convert.h"
-#include "samples/common/flags.h"
-#include "samples/common/require.h"
-#include "samples/common/rig.h"
+#include "samples/cli/lib/convert.h"
+#include "samples/cli/lib/flags.h"
+#include "samples/cli/lib/harness.h"
+#include "samples/cli/lib/log_error.h"
+#include "samples/cli/lib/require.h"
 
 enum { PACK = 8 /* values */, MAX_THREADS = 1024, PRODUCT_THREADS = 128 };
 
@@ -267,7 +267,7 @@ static bool download(job *j, bool out) {
     if (!rig_download(&j->rig, r, j->got, out ? l->norm.out : l->norm.residual, bytes))
       return false;
     if (r == 0) memcpy(j->first, j->got, bytes);
-    if (memcmp(j->first, j->got, bytes) != 0) return complain("the ranks' results differ");
+    if (memcmp(j->first, j->got, bytes) != 0) return log_error("the ranks' results differ");
   }
   return true;
 }
@@ -275,7 +275,8 @@ static bool download(job *j, bool out) {
 static bool check_residual(job *j) {
   if (!download(j, false)) return false;
   for (size_t i = 0; i < j->o.tokens * j->o.hidden; i++) {
-    if (element_get(j->first, i, SL_BF16) != j->residual[i]) return complain("a residual is wrong");
+    if (element_get(j->first, i, SL_BF16) != j->residual[i])
+      return log_error("a residual is wrong");
   }
   return true;
 }
@@ -292,7 +293,8 @@ static bool check_norm(job *j, double *worst) {
       double exact =
           residual[i] / sqrt(squares / (double)o->hidden + EPSILON) * made_up(GAIN, 0, i);
       double error = fabs(element_get(j->first, token * o->hidden + i, SL_BF16) - exact);
-      if (!(error <= (0x1p-8 + 1e-4) * fabs(exact))) return complain("a normalised value is wrong");
+      if (!(error <= (0x1p-8 + 1e-4) * fabs(exact)))
+        return log_error("a normalised value is wrong");
       if (exact != 0) *worst = fmax(*worst, error / fabs(exact));
     }
   }
@@ -373,7 +375,7 @@ int main(int argc, char **argv) {
     return STATUS_BAD_INPUT;
   }
   if (o.hidden % PACK != 0) {
-    complain("--hidden must be a multiple of %d, not %zu", PACK, o.hidden);
+    log_error("--hidden must be a multiple of %d, not %zu", PACK, o.hidden);
     return STATUS_BAD_INPUT;
   }
 

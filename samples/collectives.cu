@@ -6,9 +6,9 @@
 #include <sluice/sluice.h>
 #include <stdio.h>
 
-#include "samples/common/complain.h"
-#include "samples/common/flags.h"
-#include "samples/common/rig.h"
+#include "samples/cli/lib/flags.h"
+#include "samples/cli/lib/harness.h"
+#include "samples/cli/lib/log_error.h"
 
 #define COUNT 37 /* elements in a chunk; in and out have a chunk for each rank */
 #define ROOT 0
@@ -106,7 +106,7 @@ static bool run(rig *r, sl_workload load, step s) {
     for (int i = 0; i < ranks * COUNT; i++) {
       float want = expected(s.kernel, ranks, rank, i / COUNT, i % COUNT);
       if (host[i] != want)
-        return complain("%s: element %d of rank %d is %g, not %g", s.name, i, rank, host[i], want);
+        return log_error("%s: element %d of rank %d is %g, not %g", s.name, i, rank, host[i], want);
     }
   }
   printf("%-15s right on %d rank%s\n", s.name, ranks, ranks == 1 ? "" : "s");

@@ -10,9 +10,9 @@
 #include <sluice/sluice.h>
 #include <stdio.h>
 
-#include "samples/common/complain.h"
-#include "samples/common/flags.h"
-#include "samples/common/rig.h"
+#include "samples/cli/lib/flags.h"
+#include "samples/cli/lib/harness.h"
+#include "samples/cli/lib/log_error.h"
 
 #define MAX_SIZE 512
 #define MAX_ITERATIONS 4000
@@ -211,8 +211,8 @@ static bool check(int ranks, const solution *many, const solution *one) {
   printf(
       "one rank: %d iterations, whose residuals differ from those by at most %.1e of the first\n",
       one->iterations, apart);
-  if (!(left <= 2 * TOLERANCE)) return complain("the host finds that the solution is wrong");
-  return apart <= TOLERANCE || complain("the iterations differ by more than rounding");
+  if (!(left <= 2 * TOLERANCE)) return log_error("the host finds that the solution is wrong");
+  return apart <= TOLERANCE || log_error("the iterations differ by more than rounding");
 }
 
 int main(int argc, char **argv) {
@@ -227,7 +227,7 @@ int main(int argc, char **argv) {
   }
   if (help.text != NULL) return fputs(usage, stdout) < 0 ? STATUS_FAILED : STATUS_DONE;
   if (size % 2 != 0 || size < ranks) {
-    complain("--size is %zu: it must be even, with a row for each of %zu ranks", size, ranks);
+    log_error("--size is %zu: it must be even, with a row for each of %zu ranks", size, ranks);
     return STATUS_BAD_INPUT;
   }
 

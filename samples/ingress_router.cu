@@ -9,12 +9,12 @@
 #include <sluice/sluice.h>
 #include <stdio.h>
 
-#include "samples/common/complain.h"
-#include "samples/common/npy.h"
-#include "samples/common/rig.h"
-#include "samples/common/router_job.h"
-#include "samples/common/router_options.h"
-#include "samples/common/router_report.h"
+#include "samples/cli/ingress_router/job.h"
+#include "samples/cli/ingress_router/options.h"
+#include "samples/cli/ingress_router/report.h"
+#include "samples/cli/lib/harness.h"
+#include "samples/cli/lib/log_error.h"
+#include "samples/cli/lib/npy.h"
 #include "samples/ingress_router_nodes.h"
 
 /* ---- The kernels ---- */

@@ -2,8 +2,8 @@
 #ifndef SAMPLES_INGRESS_ROUTER_NODES_H
 #define SAMPLES_INGRESS_ROUTER_NODES_H
 
-#include "samples/common/nodes.h"
-#include "samples/common/router_job.h"
+#include "samples/cli/ingress_router/cluster.h"
+#include "samples/cli/ingress_router/job.h"
 
 /* One rank's part of the job, in its device's memory. */
 typedef struct {

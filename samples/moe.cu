@@ -8,11 +8,11 @@
 #include <sluice/sluice.h>
 #include <stdio.h>
 
-#include "samples/common/complain.h"
-#include "samples/common/moe_check.h"
-#include "samples/common/moe_job.h"
-#include "samples/common/moe_report.h"
-#include "samples/common/rig.h"
+#include "samples/cli/lib/harness.h"
+#include "samples/cli/lib/log_error.h"
+#include "samples/cli/moe/check.h"
+#include "samples/cli/moe/job.h"
+#include "samples/cli/moe/report.h"
 
 /* ---- The kernels ---- */
 

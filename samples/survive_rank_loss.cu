@@ -7,9 +7,9 @@
 #include <sluice/sluice.h>
 #include <stdio.h>
 
-#include "samples/common/complain.h"
-#include "samples/common/flags.h"
-#include "samples/common/rig.h"
+#include "samples/cli/lib/flags.h"
+#include "samples/cli/lib/harness.h"
+#include "samples/cli/lib/log_error.h"
 
 /* Each thread sums one 16-byte pack over the ranks that are live. */
 __global__ void sum_live_ranks(sl_channel channel, const sl_pack *in, sl_pack *out) {
@@ -78,7 +78,7 @@ static bool sum_and_check(job *j, sl_ranks live) {
       return false;
     }
     for (int i = 0; i < COUNT; i++) {
-      if (sums[i] != expected[i]) return complain("a sum is wrong");
+      if (sums[i] != expected[i]) return log_error("a sum is wrong");
     }
   }
   printf("step %d: %d of %d ranks sum to %g\n", j->step, members, j->ranks, expected[0]);
@@ -93,7 +93,7 @@ static bool drop_blamed(const job *j, sl_ranks survivors, sl_ranks *live) {
     if (!sl_ranks_has(survivors, r)) continue;
     sl_fault fault;
     if (sl_check(&j->rig.owner[r], &fault) != SL_TIMEOUT) {
-      return complain("a survivor did not time out");
+      return log_error("a survivor did not time out");
     }
     printf("step %d: %s\n", j->step, sl_last_error());
     for (int peer = 0; peer < j->ranks; peer++) {
@@ -120,7 +120,7 @@ static bool lose_and_regain(job *j, int lost) {
   if (!replay(j, survivors) || !drop_blamed(j, survivors, &live)) return false;
   for (int r = 0; r < j->ranks; r++) {
     if (sl_ranks_has(live, r) == (r != lost)) continue;
-    return complain("the records do not name just the lost rank");
+    return log_error("the records do not name just the lost rank");
   }
 
   printf("rank %d is dropped\n", lost);

@@ -4,8 +4,8 @@
 #include <cstring>
 #include <limits>
 
-#include "samples/common/convert.h"
-#include "samples/common/require.h"
+#include "samples/cli/lib/convert.h"
+#include "samples/cli/lib/require.h"
 
 namespace bench {
 namespace {

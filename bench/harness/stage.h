@@ -9,7 +9,7 @@
 #include <string>
 #include <vector>
 
-#include "samples/common/team.h"
+#include "samples/cli/lib/team.h"
 
 namespace bench {
 

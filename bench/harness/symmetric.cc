@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "bench/kernels/kernels.h"
-#include "samples/common/require.h"
+#include "samples/cli/lib/require.h"
 
 namespace bench {
 namespace {

@@ -2,8 +2,8 @@
 #include <gtest/gtest.h>
 
 #include "bench/harness/all_reduce.h"
-#include "bench/timed/layers.h"
-#include "bench/timed/timer.h"
+#include "bench/latency/layers.h"
+#include "bench/latency/timer.h"
 
 namespace bench {
 namespace {

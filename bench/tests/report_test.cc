@@ -1,5 +1,5 @@
 // The benchmark's statistics and output, on made-up times.
-#include "bench/timed/report.h"
+#include "bench/latency/report.h"
 
 #include <gtest/gtest.h>
 

@@ -2,8 +2,8 @@
 
 #include <cmath>
 
-#include "samples/common/convert.h"
-#include "samples/common/reduce_reference.h"
+#include "samples/cli/all_reduce/reference.h"
+#include "samples/cli/lib/convert.h"
 
 namespace {
 

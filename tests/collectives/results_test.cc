@@ -1,7 +1,7 @@
 // Reductions give the stated results, with the same bits however they are run.
 #include <cmath>
 
-#include "samples/common/convert.h"
+#include "samples/cli/lib/convert.h"
 #include "tests/collectives/call.h"
 #include "tests/hazards/support/reduce_call.h"
 

@@ -1,5 +1,5 @@
 // The atomic and the in-switch sum meet their error bounds, and are exact where no step rounds.
-#include "samples/common/convert.h"
+#include "samples/cli/lib/convert.h"
 #include "tests/collectives/call.h"
 #include "tests/hazards/support/reduce_call.h"
 

@@ -1,7 +1,7 @@
 // Folds, residual add, RMSNorm and row quantisation are right for any block, length and alignment.
 #include <cmath>
 
-#include "samples/common/convert.h"
+#include "samples/cli/lib/convert.h"
 #include "tests/fusing/e4m3_reference.h"
 #include "tests/fusing/kernels/epilogue.h"
 #include "tests/kit/support/typed.h"

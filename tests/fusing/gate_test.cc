@@ -5,7 +5,7 @@
 #include <cmath>
 #include <functional>
 
-#include "samples/common/convert.h"
+#include "samples/cli/lib/convert.h"
 #include "tests/kit/support/typed.h"
 
 namespace {

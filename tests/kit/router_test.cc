@@ -1,5 +1,5 @@
 // The ingress router gives the reference's output and telemetry on every rank.
-#include "samples/common/convert.h"
+#include "samples/cli/lib/convert.h"
 #include "tests/kit/support/route_call.h"
 
 namespace {

@@ -3,7 +3,7 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "samples/common/process.h"
+#include "samples/cli/lib/process.h"
 
 static char rank_text[16];
 

@@ -12,7 +12,7 @@
 #include <sys/random.h>
 #include <unistd.h>
 
-#include "samples/common/process.h"
+#include "samples/cli/lib/process.h"
 
 enum { BLOCK_BYTES = 5 << 20 }; /* more than a socket's buffers hold */
 
@@ -38,7 +38,7 @@ static bool share_blocks(meeting *m, const ncclUniqueId *id) {
     }
     if (!meeting_share(m, "share a block", true, from, block, bytes)) return false;
     for (size_t i = 0; i < bytes; i++) {
-      if (block[i] != (char)(id->internal[i % 127] + from)) return complain("a block is wrong");
+      if (block[i] != (char)(id->internal[i % 127] + from)) return log_error("a block is wrong");
     }
   }
   return true;
@@ -48,7 +48,7 @@ static bool save(const char *directory, const placement *p, const ncclUniqueId *
   char path[4096];
   (void)snprintf(path, sizeof path, "%s/%d", directory, p->rank);
   FILE *file = fopen(path, "wx");
-  if (file == NULL) return complain("cannot make %s", path);
+  if (file == NULL) return log_error("cannot make %s", path);
   (void)fprintf(file, "%s %d/%d gpu %d\n", p->launcher, p->rank, p->ranks, p->local_rank);
   for (size_t i = 0; i < sizeof *id; i++) (void)fprintf(file, "%02x", id->internal[i] & 255);
   return fclose(file) == 0;

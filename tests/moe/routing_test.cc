@@ -2,7 +2,7 @@
 #include <climits>
 #include <numeric>
 
-#include "samples/common/convert.h"
+#include "samples/cli/lib/convert.h"
 #include "tests/moe/support/layer_call.h"
 
 namespace {

@@ -1,7 +1,7 @@
 // What all-reduce, the router and hops of one's own give across nodes.
 #include <cmath>
 
-#include "samples/common/convert.h"
+#include "samples/cli/lib/convert.h"
 #include "tests/net/support.h"
 
 namespace {

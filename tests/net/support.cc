@@ -1,7 +1,7 @@
 #include "tests/net/support.h"
 
-#include "samples/common/convert.h"
-#include "samples/common/router_reference.h"
+#include "samples/cli/ingress_router/reference.h"
+#include "samples/cli/lib/convert.h"
 
 sl_net_config SmallConfig() {
   sl_net_config config = {};

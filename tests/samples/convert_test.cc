@@ -1,5 +1,5 @@
 /* Holds the samples' conversions to CUDA's own, on the host. */
-#include "samples/common/convert.h"
+#include "samples/cli/lib/convert.h"
 
 #include <cuda_bf16.h>
 #include <cuda_fp16.h>

@@ -2,7 +2,7 @@
 
 #include <cmath>
 
-#include "samples/common/convert.h"
+#include "samples/cli/lib/convert.h"
 
 namespace {
 

@@ -1,7 +1,7 @@
 // The fused norm gives the bits of the unfused steps, however it is run.
 #include <cmath>
 
-#include "samples/common/convert.h"
+#include "samples/cli/lib/convert.h"
 #include "tests/hazards/support/reduce_call.h"
 #include "tests/tiles/norm_call.h"
 

@@ -8,7 +8,7 @@
 #include <string>
 #include <vector>
 
-#include "samples/common/team.h"
+#include "samples/cli/lib/team.h"
 #include "tests/kit/support/launch.h"
 
 // What carries the data: NCCL with a GPU per rank, with multicast or without, or one GPU's memory.

@@ -1,7 +1,7 @@
 #include "tests/kit/support/route_call.h"
 
-#include "samples/common/convert.h"
-#include "samples/common/router_reference.h"
+#include "samples/cli/ingress_router/reference.h"
+#include "samples/cli/lib/convert.h"
 
 namespace {
 

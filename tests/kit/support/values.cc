@@ -4,7 +4,7 @@
 #include <cstring>
 #include <numeric>
 
-#include "samples/common/convert.h"
+#include "samples/cli/lib/convert.h"
 
 std::string Name(sl_type type) {
   if (type == SL_F32) return "F32";

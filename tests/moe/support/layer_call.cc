@@ -2,8 +2,8 @@
 
 #include <cmath>
 
-#include "samples/common/convert.h"
-#include "samples/common/moe_reference.h"
+#include "samples/cli/lib/convert.h"
+#include "samples/cli/moe/reference.h"
 #include "tests/fusing/e4m3_reference.h"
 
 namespace {

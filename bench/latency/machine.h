@@ -1,0 +1,20 @@
+// What the machine itself can do: launch an empty kernel, reach L2 and a peer, and stream memory.
+#ifndef BENCH_LATENCY_MACHINE_H
+#define BENCH_LATENCY_MACHINE_H
+
+#include "bench/harness/symmetric.h"
+#include "bench/latency/results.h"
+#include "bench/latency/timer.h"
+
+namespace bench {
+
+// The microseconds for each node of a graph of `calls` empty kernels on every rank.
+Figure TimeEmptyKernel(Stage &stage, Timer &timer, size_t calls);
+
+// Both complain and exit if a probe's result is wrong.
+Floor MeasureFloor(Stage &stage, const Symmetric &memory, Timer &timer);
+Streaming MeasureStreaming(Stage &stage, Timer &timer);
+
+}  // namespace bench
+
+#endif

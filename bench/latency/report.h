@@ -1,0 +1,30 @@
+// A run's results as text, JSON and a plot. What was not measured is a dash, null or left out.
+#ifndef BENCH_LATENCY_REPORT_H
+#define BENCH_LATENCY_REPORT_H
+
+#include <string>
+
+#include "bench/latency/results.h"
+
+namespace bench {
+
+// A table for each contender, in the columns of nccl-tests. Other lines start with #.
+std::string Text(const Results &results);
+
+// One object, on one line.
+std::string Json(const Results &results);
+
+// An SVG of latency against size, on logarithmic axes.
+std::string Plot(const Results &results);
+
+// Such as "measured in loopback: 2 ranks on one NVIDIA H100, without multicast".
+std::string Caption(const Results &results);
+
+// Such as "8 B" or "256 KiB".
+std::string SizeName(size_t bytes);
+
+__attribute__((format(printf, 1, 2))) std::string Format(const char *format, ...);
+
+}  // namespace bench
+
+#endif

@@ -1,0 +1,47 @@
+// Checks a call, and times it as the nodes of a CUDA graph on every rank.
+#ifndef BENCH_LATENCY_TIMER_H
+#define BENCH_LATENCY_TIMER_H
+
+#include <vector>
+
+#include "bench/harness/call.h"
+#include "bench/harness/stage.h"
+#include "bench/kernels/probes.h"
+
+namespace bench {
+
+struct Outcome {
+  std::vector<double> microseconds;  // for one call, in each replay, on the slowest rank
+  size_t wrong;
+};
+
+class Timer {
+ public:
+  Timer(Stage &stage, size_t warm_ups, size_t replays);
+  ~Timer();
+  Timer(const Timer &) = delete;
+  Timer &operator=(const Timer &) = delete;
+
+  // Runs the call once on corrupt input, and then replays a graph of `calls` calls on clean input.
+  // Both results are checked. The simulator's time is virtual, so there it returns no times.
+  Outcome Measure(Call &call, size_t calls);
+
+ private:
+  struct Rank {
+    cudaEvent_t begin, end;
+    cudaGraphExec_t graph;  // null if the call does not involve the rank
+  };
+
+  void Capture(Call &call, size_t calls);
+  double ReplayMicroseconds();
+
+  Stage &stage_;
+  size_t warm_ups_, replays_;
+  std::vector<Rank> ranks_;
+  StartSignal *signal_ = nullptr;
+  unsigned ticket_ = 0;
+};
+
+}  // namespace bench
+
+#endif

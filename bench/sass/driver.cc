@@ -1,0 +1,65 @@
+// Runs kernels once each and checks their results, for the simulator to count. It prints each
+// kernel's symbol, the symmetric memory that it takes on a rank, and the payload of all ranks.
+#include <algorithm>
+#include <cstdio>
+#include <sstream>
+#include <string>
+
+#include "bench/harness/all_reduce.h"
+#include "bench/sass/transfers.h"
+#include "samples/cli/lib/flags.h"
+#include "samples/cli/lib/require.h"
+
+namespace bench {
+namespace {
+
+void Run(Stage &stage, const Symmetric &memory, const std::string &symbol, bool corrupt) {
+  for (const Kernel &transfer : TransferKernels()) {
+    if (symbol != transfer.symbol) continue;
+    size_t symmetric = 0, payload = RunTransfer(stage, transfer, &symmetric);
+    std::printf("%s %zu %zu\n", symbol.c_str(), symmetric, payload);
+    return;
+  }
+  auto kernel = std::find_if(Kernels().begin(), Kernels().end(),
+                             [&](const Kernel &k) { return symbol == k.symbol; });
+  require(kernel != Kernels().end(), (symbol + " is no kernel").c_str());
+  require(kernel->ranks == kAnyRanks || kernel->ranks == stage.ranks(),
+          (symbol + " is built for another rank count").c_str());
+  const Contender &contender =
+      *std::find_if(Contenders().begin(), Contenders().end(),
+                    [&](const Contender &c) { return std::string(c.name) == kernel->contender; });
+  std::string obstacle = Obstacle(contender, stage, memory);
+  require(obstacle.empty(), (symbol + " cannot run: " + obstacle).c_str());
+
+  std::unique_ptr<Call> call =
+      MakeAllReduce(stage, memory, contender, &*kernel, stage.most_bytes());
+  require(call != nullptr, (symbol + "'s grid would not be resident").c_str());
+  call->Prepare(corrupt);
+  call->Enqueue();
+  stage.Finish();
+  require(call->CountWrong(1) == 0, (symbol + " gave a wrong result").c_str());
+  std::printf("%s %zu %zu\n", symbol.c_str(), SymmetricBytes(contender, stage, memory),
+              stage.ranks() * stage.most_bytes());
+}
+
+}  // namespace
+}  // namespace bench
+
+int main(int argc, char **argv) {
+  flag ranks = {"--ranks", true, "8"}, bytes = {"--bytes", true, "512"};
+  flag kernels = {"--kernels", true, ""}, corrupt = {"--corrupt", false, nullptr};
+  flag *const known[] = {&ranks, &bytes, &kernels, &corrupt, nullptr};
+  size_t rank_count = 0, byte_count = 0;
+  if (!flags_parse(argc, argv, known) || !flag_integer(&ranks, 2, SL_MAX_RANKS, &rank_count) ||
+      !flag_integer(&bytes, sizeof(float), 1 << 20, &byte_count)) {
+    return STATUS_BAD_INPUT;
+  }
+
+  bench::Stage stage(static_cast<int>(rank_count), byte_count);
+  bench::Symmetric memory(stage);
+  std::istringstream symbols(kernels.text);
+  for (std::string symbol; std::getline(symbols, symbol, ',');) {
+    bench::Run(stage, memory, symbol, corrupt.text != nullptr);
+  }
+  return STATUS_DONE;
+}

@@ -1,0 +1,36 @@
+/* This process's part in a job that a launcher started. Without a launcher, or in a program that
+ * never calls process_start, the process is the whole job. */
+#ifndef SAMPLES_CLI_LIB_PROCESS_H
+#define SAMPLES_CLI_LIB_PROCESS_H
+
+#include "samples/cli/lib/rendezvous.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* The first call of main. Under a launcher it meets the other processes, or complains and exits.
+ * From then on only rank 0 has a standard output, and however they exit, all have one status. */
+void process_start(int argc, char **argv);
+
+/* The same for a program that must be the whole job: it refuses a launcher, and says why. */
+void process_start_alone(const char *why);
+
+/* Null without a launcher. */
+meeting *process_meeting(void);
+
+/* Whether this is the process that reports and writes files. */
+bool process_leads(void);
+
+/* The launcher's number of ranks, or `otherwise`. */
+size_t process_ranks(size_t otherwise);
+
+/* Whether the launcher, if any, started that many. `source` names what asks for them, such as a
+ * flag or a file, for the complaint. */
+bool process_fits(size_t ranks, const char *source);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

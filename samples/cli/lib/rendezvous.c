@@ -1,0 +1,259 @@
+#include "samples/cli/lib/rendezvous.h"
+
+#include <errno.h>
+#include <poll.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/eventfd.h>
+#include <unistd.h>
+
+#include "samples/cli/lib/arrival.h"
+#include "samples/cli/lib/tcp.h"
+
+/* In a round, each rank sends rank 0 a ballot, and rank 0 sends them all one verdict. */
+typedef struct {
+  char purpose[40];
+  uint64_t detail; /* must be the same everywhere, like the purpose */
+  int32_t status, leaving;
+} ballot;
+
+typedef struct {
+  int32_t status;
+  uint16_t over;
+  uint16_t news; /* even to a rank that has failed itself */
+  char text[1016];
+} verdict;
+
+__attribute__((format(printf, 2, 3))) static void append(verdict *v, const char *format, ...) {
+  size_t used = strlen(v->text);
+  va_list arguments;
+  va_start(arguments, format);
+  (void)vsnprintf(v->text + used, sizeof v->text - used, format, arguments);
+  va_end(arguments);
+}
+
+/* Starts a clause with "rank 2" or "ranks 1, 3", and returns whether there were any. */
+static bool name(verdict *v, const bool *among, int ranks) {
+  int count = 0, named = 0;
+  for (int k = 0; k < ranks; k++) count += among[k];
+  if (count > 0) append(v, "%srank%s", v->text[0] != '\0' ? "; " : "", count > 1 ? "s" : "");
+  for (int k = 0; k < ranks; k++) {
+    if (among[k]) append(v, "%s %d", named++ > 0 ? "," : "", k);
+  }
+  return count > 0;
+}
+
+static verdict breakdown(void) { return (verdict){.status = STATUS_FAILED, .over = 1, .news = 1}; }
+
+static int seconds(const meeting *m) { return m->place.timeout_ms / 1000; }
+
+/* Rank 0 may come a timeout late, and then wait as long for another. */
+static int patience(const meeting *m) { return 2 * m->place.timeout_ms + 1000; }
+
+static void end(meeting *m, int status) {
+  for (int k = 0; k < m->place.ranks; k++) tcp_close(&m->socket[k]);
+  m->over = true;
+  m->status = status;
+}
+
+static bool obey(meeting *m, const verdict *v, bool ok) {
+  if (v->status != STATUS_DONE && (ok || v->news)) log_error("%.*s", (int)sizeof v->text, v->text);
+  if (v->over) end(m, v->status);
+  return v->status == STATUS_DONE;
+}
+
+/* ---- Rank 0 ---- */
+
+/* A rank that cannot be reached counts as gone in the next round. */
+static void send_to_others(meeting *m, int except, const void *data, size_t bytes) {
+  for (int k = 1; k < m->place.ranks; k++) {
+    if (k != except && !tcp_send(m->socket[k], data, bytes, m->place.timeout_ms)) {
+      tcp_close(&m->socket[k]);
+    }
+  }
+}
+
+static verdict count_ballots(const ballot *ballots, int ranks) {
+  verdict v = {0};
+  bool worst[SL_MAX_RANKS] = {0}, astray[SL_MAX_RANKS] = {0};
+  for (int k = 0; k < ranks; k++) {
+    if (ballots[k].status > v.status) v.status = ballots[k].status;
+    v.over |= ballots[k].leaving != 0;
+    astray[k] = memcmp(&ballots[k], &ballots[0], offsetof(ballot, status)) != 0;
+  }
+  for (int k = 0; k < ranks; k++) worst[k] = ballots[k].status == v.status;
+  if (v.status != STATUS_DONE) {
+    name(&v, worst, ranks);
+    append(&v, v.status == STATUS_BAD_INPUT ? " refused the flags or the input" : " failed");
+  } else if (name(&v, astray, ranks)) {
+    append(&v, " and rank 0 differ as they come to %s: give all the same flags and input",
+           ballots[0].purpose);
+    v.status = STATUS_BAD_INPUT;
+    v.over = v.news = 1;
+  }
+  return v;
+}
+
+static verdict judge(meeting *m, const ballot *mine) {
+  int ranks = m->place.ranks;
+  int64_t deadline = tcp_deadline(m->place.timeout_ms);
+  ballot ballots[SL_MAX_RANKS] = {*mine};
+  bool gone[SL_MAX_RANKS] = {0}, late[SL_MAX_RANKS] = {0};
+  for (int k = 1; k < ranks; k++) {
+    if (tcp_receive(m->socket[k], &ballots[k], sizeof(ballot), tcp_left(deadline))) continue;
+    (errno == ETIMEDOUT ? late : gone)[k] = true;
+  }
+  verdict v = breakdown();
+  if (name(&v, gone, ranks)) append(&v, " went away before the job could %s", mine->purpose);
+  if (name(&v, late, ranks)) {
+    append(&v, " did not come to %s within %d s", mine->purpose, seconds(m));
+  }
+  if (v.text[0] == '\0') v = count_ballots(ballots, ranks);
+  send_to_others(m, 0, &v, sizeof v);
+  return v;
+}
+
+/* Ends the meeting unless every rank has connected. */
+static bool all_arrived(meeting *m) {
+  bool absent[SL_MAX_RANKS] = {0};
+  for (int k = 1; k < m->place.ranks; k++) absent[k] = m->socket[k] < 0;
+  verdict v = breakdown();
+  if (!name(&v, absent, m->place.ranks)) return true;
+  append(&v, " did not come to %s port %d within %d s", m->place.host, m->place.port, seconds(m));
+  send_to_others(m, 0, &v, sizeof v);
+  return obey(m, &v, true);
+}
+
+/* ---- The other ranks ---- */
+
+/* After a receive that failed. */
+static verdict without_rank_0(const meeting *m, const char *purpose) {
+  verdict v = breakdown();
+  if (errno == ETIMEDOUT) {
+    append(&v, "rank 0 did not come to %s within %d s", purpose, patience(m) / 1000);
+  } else {
+    append(&v, "rank 0 went away before the job could %s", purpose);
+  }
+  return v;
+}
+
+static verdict hear_verdict(meeting *m, const char *purpose) {
+  verdict v;
+  return tcp_receive(m->socket[0], &v, sizeof v, patience(m)) ? v : without_rank_0(m, purpose);
+}
+
+static verdict ask(meeting *m, const ballot *mine) {
+  /* A verdict that came early says why rank 0 has hung up, and a send could then destroy it. */
+  struct pollfd early = {m->socket[0], POLLIN, 0};
+  if (poll(&early, 1, 0) <= 0) (void)tcp_send(m->socket[0], mine, sizeof *mine, patience(m));
+  return hear_verdict(m, mine->purpose);
+}
+
+/* ---- Every rank ---- */
+
+static bool hold_round(meeting *m, const char *purpose, uint64_t detail, int status, bool leaving) {
+  if (m->over) return false;
+  ballot mine = {.detail = detail, .status = status, .leaving = leaving};
+  (void)snprintf(mine.purpose, sizeof mine.purpose, "%s", purpose);
+  verdict v = m->place.rank == 0 ? judge(m, &mine) : ask(m, &mine);
+  return obey(m, &v, status == STATUS_DONE);
+}
+
+bool meeting_open(meeting *m, const placement *place) {
+  *m = (meeting){.place = *place};
+  for (int k = 0; k < SL_MAX_RANKS; k++) m->socket[k] = -1;
+  if (place->ranks == 1) return true;
+  exit_status status =
+      place->rank == 0 ? arrival_admit(place, m->socket) : arrival_join(place, &m->socket[0]);
+  if (status != STATUS_DONE) end(m, status);
+  return !m->over && (place->rank != 0 || all_arrived(m)) &&
+         hold_round(m, "start", place->command, STATUS_DONE, false);
+}
+
+bool meeting_agree(meeting *m, const char *purpose, bool ok) {
+  return hold_round(m, purpose, 0, ok ? STATUS_DONE : STATUS_FAILED, false);
+}
+
+bool meeting_share(meeting *m, const char *purpose, bool ok, int from, void *data, size_t bytes) {
+  int rank = m->place.rank;
+  uint64_t detail = (uint64_t)bytes * SL_MAX_RANKS + (uint64_t)from;
+  if (!hold_round(m, purpose, detail, ok ? STATUS_DONE : STATUS_FAILED, false)) return false;
+  if (from != 0) {
+    if (rank == from && !tcp_send(m->socket[0], data, bytes, patience(m))) {
+      (void)shutdown(m->socket[0], SHUT_WR); /* or the next ballot would pass for data */
+    }
+    if (rank == 0 && !tcp_receive(m->socket[from], data, bytes, m->place.timeout_ms)) {
+      tcp_close(&m->socket[from]);
+    }
+    if (!meeting_agree(m, purpose, true)) return false; /* whether rank 0 has it all */
+  }
+  if (rank == 0) send_to_others(m, from, data, bytes);
+  if (rank == 0 || rank == from || tcp_receive(m->socket[0], data, bytes, patience(m))) return true;
+  verdict v = without_rank_0(m, purpose);
+  return obey(m, &v, true);
+}
+
+int meeting_leave(meeting *m, int status) {
+  hold_round(m, "exit", 0, status, true);
+  return m->status;
+}
+
+/* ---- Watching a call that has no deadline ---- */
+
+/* On rank 0, a rank whose call has returned has sent its next ballot. */
+static verdict overdue(const meeting *m) {
+  bool stuck[SL_MAX_RANKS] = {0};
+  for (int k = 0; k < m->place.ranks; k++) {
+    struct pollfd sent = {m->socket[k], POLLIN, 0};
+    stuck[k] = k == m->place.rank || (k != 0 && sent.fd >= 0 && poll(&sent, 1, 0) == 0);
+  }
+  verdict v = breakdown();
+  name(&v, stuck, m->place.ranks);
+  append(&v, " could not %s within %d s (NCCL_DEBUG=INFO says more)", m->watched, seconds(m));
+  return v;
+}
+
+static void *watch(void *argument) {
+  meeting *m = argument;
+  int ranks = m->place.ranks, ready = 0;
+  bool leads = m->place.rank == 0, gone[SL_MAX_RANKS] = {0};
+  struct pollfd events[SL_MAX_RANKS + 1];
+  for (int k = 0; k < ranks; k++) events[k] = (struct pollfd){m->socket[k], POLLRDHUP, 0};
+  events[ranks] = (struct pollfd){m->wake, POLLIN, 0};
+  /* Rank 0 gives up first, since it can name the others. */
+  int64_t deadline = tcp_deadline(m->place.timeout_ms + (leads ? 0 : 5000));
+  do ready = poll(events, (nfds_t)ranks + 1, tcp_left(deadline));
+  while (ready < 0 && errno == EINTR);
+  if (events[ranks].revents != 0) return NULL;
+
+  for (int k = 0; k < ranks; k++) gone[k] = events[k].revents != 0;
+  verdict v = breakdown();
+  if (!name(&v, gone, ranks)) {
+    v = overdue(m);
+  } else if (leads) {
+    append(&v, " went away before the job could %s", m->watched);
+  } else {
+    v = hear_verdict(m, m->watched);
+  }
+  if (m->over) v.status = m->status;
+  if (leads) send_to_others(m, 0, &v, sizeof v);
+  obey(m, &v, true);
+  (void)fflush(stdout);
+  _exit(v.status);
+}
+
+void meeting_watch(meeting *m, const char *purpose) {
+  m->watched = purpose;
+  m->wake = eventfd(0, EFD_CLOEXEC);
+  if (m->wake >= 0 && pthread_create(&m->watcher, NULL, watch, m) == 0) return;
+  log_error("rank %d cannot start the thread that keeps its deadline", m->place.rank);
+  _exit(STATUS_FAILED);
+}
+
+void meeting_unwatch(meeting *m) {
+  (void)eventfd_write(m->wake, 1);
+  (void)pthread_join(m->watcher, NULL);
+  (void)close(m->wake);
+  m->watched = NULL;
+}

@@ -1,0 +1,32 @@
+/* The MoE sample's command line. */
+#ifndef SAMPLES_CLI_MOE_OPTIONS_H
+#define SAMPLES_CLI_MOE_OPTIONS_H
+
+#include <sluice/types.h>
+#include <stdbool.h>
+#include <stddef.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+typedef struct {
+  bool help, json, fp8;
+  const char *in, *out; /* or null */
+  bool has_type;
+  sl_type type;
+  bool has_experts;
+  size_t experts;
+  size_t ranks, tokens, hidden, top_k, steps; /* of the sample's own data */
+} moe_options;
+
+extern const char moe_usage[];
+
+/* Complains on failure. */
+bool moe_options_parse(int argc, char **argv, moe_options *options);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif
