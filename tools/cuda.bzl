@@ -10,18 +10,18 @@ _SIMULATOR = "//tests/sim"
 def _with(deps, dep):
     return deps if dep in deps else deps + [dep]
 
-def _objects(name, srcs, deps, copts, testonly, sm90_only = False):
+def _objects(name, srcs, deps, copts, testonly, also_for):
     """Returns the srcs that give a C++ rule the compiled .cu files."""
     if not srcs:
         return []
-    nvcc_objects(name = name + "_objects", srcs = srcs, deps = deps, copts = copts, testonly = testonly, sm90_only = sm90_only)
+    nvcc_objects(name = name + "_objects", srcs = srcs, deps = deps, copts = copts, testonly = testonly, also_for = also_for)
     return [name + "_objects"]
 
-def cuda_library(name, srcs = [], hdrs = [], deps = [], copts = [], testonly = None, sm90_only = False, **kwargs):
+def cuda_library(name, srcs = [], hdrs = [], deps = [], copts = [], testonly = None, also_for = [], **kwargs):
     """A cc_library of .cu files. `copts` go to nvcc."""
     cc_library(
         name = name,
-        srcs = _objects(name, srcs and srcs + hdrs, deps, copts, testonly, sm90_only),
+        srcs = _objects(name, srcs and srcs + hdrs, deps, copts, testonly, also_for),
         hdrs = hdrs,
         deps = _with(deps, "@cuda//:runtime"),
         linkstatic = True,
@@ -29,11 +29,11 @@ def cuda_library(name, srcs = [], hdrs = [], deps = [], copts = [], testonly = N
         **kwargs
     )
 
-def cuda_binary(name, srcs, deps = [], copts = [], testonly = None, **kwargs):
+def cuda_binary(name, srcs, deps = [], copts = [], testonly = None, also_for = [], **kwargs):
     """An executable made of .cu files, linked with the shared CUDA runtime. `copts` go to nvcc."""
     cc_binary(
         name = name,
-        srcs = _objects(name, srcs, deps, copts, testonly),
+        srcs = _objects(name, srcs, deps, copts, testonly, also_for),
         deps = _with(deps, "@cuda//:runtime"),
         testonly = testonly,
         **kwargs
@@ -71,6 +71,7 @@ def cuda_test(name, srcs, deps = [], copts = [], data = [], runs = {"": "--gpus 
         copts = copts,
         data = data,
         testonly = True,
+        also_for = ["compute_80"] if "--arch 80" in " ".join(runs.values()) else [],
         visibility = kwargs.get("visibility"),
     )
     for key, run in runs.items():

@@ -17,11 +17,14 @@ _FLAGS = [
 ]
 
 def _targets(ctx):
-    """Tests have machine code for sm_90 alone. On other GPUs the driver compiles their PTX."""
-    later = "" if ctx.attr.testonly or ctx.attr.sm90_only else "sm_100,"
-    code = "compute_80" if ctx.attr.testonly else "[sm_80,compute_80]"
-    earlier = [] if ctx.attr.sm90_only else ["-gencode=arch=compute_80,code=" + code]
-    return earlier + ["-gencode=arch=compute_90,code=[sm_90,%scompute_90]" % later]
+    """sm_90 and its PTX, which later GPUs compile, and whatever else is asked for."""
+    codes = ["sm_90", "compute_90"] + ctx.attr.also_for
+    if ctx.var.get("release"):
+        codes += ["compute_80"] + ([] if ctx.attr.testonly else ["sm_80", "sm_100"])
+    groups = {}
+    for code in sorted({code: None for code in codes}):
+        groups.setdefault("compute_80" if code.endswith("_80") else "compute_90", []).append(code)
+    return ["-gencode=arch=%s,code=[%s]" % (arch, ",".join(group)) for arch, group in groups.items()]
 
 def _include_flags(context):
     flags = ["-I."] + ["-I" + path for path in context.includes.to_list()]
@@ -63,9 +66,9 @@ nvcc_objects = rule(
     doc = "Compiles each .cu file of srcs to an object file; the other files are headers.",
     implementation = _nvcc_objects_impl,
     attrs = {
+        "also_for": attr.string_list(doc = "Code that a test needs, such as compute_80."),
         "copts": attr.string_list(),
         "deps": attr.label_list(providers = [CcInfo]),
-        "sm90_only": attr.bool(doc = "Builds in under half the time. Later GPUs compile the PTX."),
         "srcs": attr.label_list(allow_files = True),
         "_nvcc": attr.label(default = "@cuda//:nvcc", allow_single_file = True),
     },
