@@ -24,7 +24,7 @@ sl_workload WorkloadOf(const Contender &contender, const Stage &stage, const Ker
 }
 
 BareSlots BareSlotsOf(const sl_channel &channel, bool multicast, size_t epoch) {
-  sl_window copies = channel.impl.slots;
+  sl_window copies = channel.impl.peers.slots;
   size_t stage = epoch % 2 * BareSlotWords(channel.ranks) / 2;
   size_t row = stage + static_cast<size_t>(channel.rank) * kMaxThreads;
   auto words = [&](int rank) {

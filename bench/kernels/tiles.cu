@@ -36,14 +36,15 @@ __device__ __forceinline__ void Bare(BareSlots slots, Job job) {
   unsigned i = blockIdx.x * kMaxThreads + threadIdx.x;
   unsigned at = blockIdx.x * BareSlotWords(kRanks) + threadIdx.x;
   sl_u32 mine = min(static_cast<const sl_u32 *>(job.in)[i], kEmpty - 1);
-  if (kMulticast) sl_ptx_multimem_store_scalar(slots.outbox[0] + at, 4, mine);
+  if (kMulticast) sl_ptx_multimem_st_relaxed_sys_scalar(slots.outbox[0] + at, 4, mine);
   SL_UNROLL for (int k = 0; k < (kMulticast ? 0 : kRanks); k++)
-      sl_ptx_store_if(1, slots.outbox[k] + at, 4, mine);
+      sl_ptx_st_relaxed_sys_if(1, slots.outbox[k] + at, 4, mine);
 
   sl_u32 *inbox = slots.inbox + at, got[kRanks], most = kEmpty;
   while (most == kEmpty) {
     most = 0;
-    SL_UNROLL for (int k = 0; k < kRanks; k++) got[k] = sl_ptx_load(inbox + k * kMaxThreads);
+    SL_UNROLL for (int k = 0; k < kRanks; k++) got[k] =
+        sl_ptx_ld_relaxed_sys(inbox + k * kMaxThreads);
     SL_UNROLL for (int k = 0; k < kRanks; k++) most = max(most, got[k]);
   }
   sl_acc sum = sl_widen({{got[0], 0, 0, 0}}, SL_BF16);
@@ -52,7 +53,8 @@ __device__ __forceinline__ void Bare(BareSlots slots, Job job) {
     sum.value[1] += __uint_as_float(got[k] & 0xFFFF0000);
   }
   static_cast<sl_u32 *>(job.out)[i] = sl_narrow(sum, SL_BF16).word[0];
-  SL_UNROLL for (int k = 0; k < kRanks; k++) sl_ptx_store_if(1, inbox + k * kMaxThreads, 4, kEmpty);
+  SL_UNROLL for (int k = 0; k < kRanks; k++)
+      sl_ptx_st_relaxed_sys_if(1, inbox + k * kMaxThreads, 4, kEmpty);
 }
 
 }  // namespace

@@ -5,9 +5,11 @@
  *   sl_make_plan(&work, 16384, &plan);
  *   sl_owner owners[8];
  *   sl_loopback_create(8, &plan.config, owners);
- *   kernel<<<plan.blocks, plan.threads, 0, streams[r]>>>(owners[r].channel);    for each rank r
- *   sl_check(&owners[r], NULL);                                                 once it has
- * finished sl_destroy(&owners[r]);
+ *   for each rank r:
+ *     kernel<<<plan.blocks, plan.threads, 0, streams[r]>>>(owners[r].channel);
+ *   for each rank r, once all have finished:
+ *     sl_check(&owners[r], NULL);
+ *     sl_destroy(&owners[r]);
  *
  * A call that fails leaves nothing allocated, and sl_last_error names the cause. */
 #ifndef SL_HOST_H

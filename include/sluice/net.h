@@ -14,8 +14,9 @@
  *
  * Each root adds its node's ranks in order, and then the nodes in order, so all get the same bits.
  *
- * Every thread of the grid makes the call, once per launch, in blocks of net.threads threads. Any
- * grid works whose blocks are all resident (sl_grid), even a different one on each rank. */
+ * Every thread of the grid makes the call, in blocks of net.threads threads. Any grid works whose
+ * blocks are all resident (sl_grid), even a different one on each rank. sl_next_call(net.channel)
+ * goes between two calls in one launch. */
 #ifndef SL_NET_H
 #define SL_NET_H
 

@@ -6,7 +6,7 @@
 #ifndef SL_NET_TYPES_H
 #define SL_NET_TYPES_H
 
-#include "host/refusal.h"
+#include "host/reasons.h"
 #include "net/types.h"
 
 #endif

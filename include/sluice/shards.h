@@ -12,7 +12,7 @@
  * (channel/sweep.h), and SL_DROP_RANK and SL_DROP_ALL need sl_route_scan on the channel before
  * them.
  *
- *   a shard  | faults | sums | kept weights, for a mean | marks, if a bad value spoils others |
+ *   a shard  | faults | sums | kept weights, for a mean | marks, if a bad value drops others |
  *
  * Every part is fp32 and adds up over the nodes. */
 #ifndef SL_SHARDS_H

@@ -6,6 +6,8 @@
 
 #include "base/ranks.h"
 #include "channel/end.h"
+#include "channel/grid.h"
+#include "channel/one_way.h"
 #include "channel/signal.h"
 #include "channel/sweep.h"
 #include "collectives/atomic.h"

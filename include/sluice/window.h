@@ -40,7 +40,8 @@ SL_DEVICE sl_pack sl_peer_load(sl_window window, int peer, sl_u64 index, sl_type
                                sl_mask keep) {
   const char *at = sl_impl_peer_address(window, peer, index * SL_PACK_BYTES);
   sl_bool any = sl_any(sl_impl_on_peer(window, peer, keep), type);
-  return sl_select(sl_ptx_load_4x32_if(any, at, sl_pack_zero()), sl_pack_zero(), type, keep);
+  return sl_select(sl_ptx_ld_relaxed_sys_4x32_if(any, at, sl_pack_zero()), sl_pack_zero(), type,
+                   keep);
 }
 
 /* Writes the elements that keep selects to a peer's pack, and leaves the others untouched.
@@ -54,10 +55,11 @@ SL_DEVICE void sl_peer_store(sl_window window, int peer, sl_u64 index, sl_pack p
   sl_mask singly = sl_and(keep, sl_mask_if(!whole));
   int bytes = sl_impl_part_bytes(type);
 
-  sl_ptx_store_4x32_if(whole, at, pack);
+  sl_ptx_st_relaxed_sys_4x32_if(whole, at, pack);
   SL_UNROLL for (int e = 0; e < SL_MAX_ELEMENTS; e++) {
     if (e < sl_impl_parts(type)) {
-      sl_ptx_store_if(singly.keep[e], at + e * bytes, bytes, sl_impl_element(pack, type, e));
+      sl_ptx_st_relaxed_sys_if(singly.keep[e], at + e * bytes, bytes,
+                               sl_impl_element(pack, type, e));
     }
   }
 }
@@ -74,8 +76,8 @@ SL_DEVICE void sl_peer_add(sl_window window, int peer, sl_u64 index, sl_pack pac
   if (!sl_impl_is_short_float(type)) {
     SL_UNROLL for (int e = 0; e < 4; e++) {
       if (e >= sl_impl_parts(type)) break;
-      sl_ptx_red_exact_if(keep.keep[e], at + e * sl_impl_part_bytes(type), type,
-                          sl_impl_element(pack, type, e));
+      sl_ptx_red_relaxed_sys_exact_if(keep.keep[e], at + e * sl_impl_part_bytes(type), type,
+                                      sl_impl_element(pack, type, e));
     }
     return;
   }
@@ -86,14 +88,15 @@ SL_DEVICE void sl_peer_add(sl_window window, int peer, sl_u64 index, sl_pack pac
 
   /* Adding -0 to an f32 would flush a subnormal, so f32 takes the vector only when it is full. */
   sl_bool vector = type == SL_F32 ? sl_all(keep, type) : sl_any(keep, type);
-  sl_ptx_red_pack_if(vector, at, type, pack);
+  sl_ptx_red_relaxed_sys_pack_if(vector, at, type, pack);
   if (SL_PTX_SM90 && type != SL_F32) return;
 
   sl_mask singly = sl_and(keep, sl_mask_if(SL_PTX_SM90 ? !vector : 1));
   SL_UNROLL for (int w = 0; w < 4; w++) {
     sl_bool pair = singly.keep[2 * w];
     pair |= singly.keep[2 * w + 1];
-    sl_ptx_red_if(type == SL_F32 ? singly.keep[w] : pair, at + 4 * w, type, pack.word[w]);
+    sl_ptx_red_relaxed_sys_if(type == SL_F32 ? singly.keep[w] : pair, at + 4 * w, type,
+                              pack.word[w]);
   }
 }
 
@@ -112,7 +115,7 @@ SL_DEVICE sl_acc sl_peer_sum(sl_window window, sl_ranks sources, sl_u64 index, s
     sl_pack pack[SL_BATCH];
     SL_UNROLL for (int k = 0; k < SL_BATCH; k++) {
       const char *at = sl_impl_peer_address(window, first + k, index * SL_PACK_BYTES);
-      pack[k] = sl_ptx_load_4x32_if(chosen & 1U << k, at, sl_pack_zero());
+      pack[k] = sl_ptx_ld_relaxed_sys_4x32_if(chosen & 1U << k, at, sl_pack_zero());
     }
     SL_UNROLL for (int k = 0; k < SL_BATCH; k++) {
       sl_mask from_source = sl_and(keep, sl_mask_if(sl_ptx_bit(chosen, k)));
@@ -123,16 +126,17 @@ SL_DEVICE sl_acc sl_peer_sum(sl_window window, sl_ranks sources, sl_u64 index, s
 }
 
 /* Writes a pack to every rank's copy if keep holds: one store with multicast, else one per rank.
- * keep covers the whole pack because the switch cannot store a lone 16-bit element. */
+ * keep covers the whole pack because the switch cannot store a lone 16-bit element. The PTX
+ * branches on it, since ptxas 13.0 ignores a predicate on multimem.st. */
 SL_DEVICE void sl_multicast_store(sl_window window, sl_u64 index, sl_pack pack, sl_bool keep) {
   sl_u64 offset = index * SL_PACK_BYTES;
   if (sl_impl_multicasts(window)) {
-    if (keep) sl_ptx_multimem_store(window.multicast + offset, pack);
+    if (keep) sl_ptx_multimem_st_relaxed_sys(window.multicast + offset, pack);
     return;
   }
   SL_IMPL_NO_UNROLL for (int n = 0; n < window.ranks; n++) {
-    sl_ptx_store_4x32_if(keep, sl_impl_peer_address(window, sl_impl_nth_peer(window, n), offset),
-                         pack);
+    sl_ptx_st_relaxed_sys_4x32_if(
+        keep, sl_impl_peer_address(window, sl_impl_nth_peer(window, n), offset), pack);
   }
 }
 
@@ -145,7 +149,8 @@ SL_DEVICE sl_pack sl_multicast_sum(sl_window window, sl_u64 index, sl_type type,
     return sl_narrow(sl_peer_sum(window, sl_ranks_first(SL_MAX_RANKS), index, type, keep, 0), type);
   }
   const char *at = window.multicast + index * SL_PACK_BYTES;
-  sl_pack sum = sl_ptx_multimem_sum_if(sl_any(keep, type), at, type, sl_pack_zero());
+  sl_pack sum =
+      sl_ptx_multimem_ld_reduce_relaxed_sys_if(sl_any(keep, type), at, type, sl_pack_zero());
   return sl_select(sum, sl_pack_zero(), type, keep);
 }
 

@@ -13,8 +13,8 @@ extern "C" __global__ void has_early_exit(const int *in, int *out) {
 }
 
 extern "C" __global__ void has_unguarded_store(int *out, sl_pack pack, sl_u32 on) {
-  sl_ptx_store_4x32_if(1, out, pack);
-  sl_ptx_store_if(on, out + 4, 4, 0);
+  sl_ptx_st_relaxed_sys_4x32_if(1, out, pack);
+  sl_ptx_st_relaxed_sys_if(on, out + 4, 4, 0);
 }
 
 extern "C" __global__ void has_barrier(int *data) {
@@ -25,7 +25,7 @@ extern "C" __global__ void has_barrier(int *data) {
 
 extern "C" __global__ void has_fence(int *data) {
   data[0] = 1;
-  sl_ptx_fence_gpu();
+  sl_ptx_fence_acq_rel_gpu();
   data[1] = 1;
 }
 
@@ -39,13 +39,13 @@ extern "C" __global__ void has_stack(int *data) {
 
 extern "C" __global__ void has_narrow_access(sl_channel channel, sl_u32 *data) {
   sl_round round = sl_begin(channel, 0, SL_LL);
-  sl_ptx_store_if(round.status == SL_OK, data + 1, 4, sl_ptx_load(data));
+  sl_ptx_st_relaxed_sys_if(round.status == SL_OK, data + 1, 4, sl_ptx_ld_relaxed_sys(data));
 }
 
 // Waits for each source before it polls the next.
 extern "C" __global__ void has_serial_polls(sl_channel channel, sl_pack *out) {
   if (sl_begin(channel, 0, SL_SENTINEL).status != SL_OK) return;
-  const char *slots = channel.impl.inbox;
+  const char *slots = channel.impl.peers.inbox;
   SL_UNROLL for (size_t k = 0; k < SL_BATCH; k++) {
     sl_impl_slot slot = {};
     do {

@@ -18,7 +18,7 @@ struct Operands {
   extern "C" __global__ void name(const Operands *operands, sl_channel channel, void *result, \
                                   int *done) {                                                \
     [[maybe_unused]] const Operands &in = operands[threadIdx.x];                              \
-    [[maybe_unused]] sl_window window = channel.impl.slots;                                   \
+    [[maybe_unused]] sl_window window = channel.impl.peers.slots;                             \
     (void)result;                                                                             \
     statement;                                                                                \
     done[threadIdx.x] = 1;                                                                    \

@@ -40,7 +40,7 @@ std::vector<char> Slots(const TestChannel &channel, int rank) {
   Must(sl_channel_bytes(&config, channel.ranks(), &bytes));
   std::vector<char> slots(bytes);
   channel.cluster().Use(rank);
-  Must(cudaMemcpy(slots.data(), channel[rank].impl.inbox, bytes, cudaMemcpyDeviceToHost));
+  Must(cudaMemcpy(slots.data(), channel[rank].impl.peers.inbox, bytes, cudaMemcpyDeviceToHost));
   return slots;
 }
 

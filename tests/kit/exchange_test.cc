@@ -126,7 +126,7 @@ TEST_P(Exchanges, EveryRunOfFiveSizesWorksWhileGridsChangeAndARankLags) {
   ExpectDelivered(AtMost(2, 64), calls);
 }
 
-sl_impl_turn *TurnsOf(sl_channel channel) { return sl_impl_turns(&channel); }
+sl_impl_lane_state *TurnsOf(sl_channel channel) { return sl_impl_lane_states(&channel); }
 
 // Counting that far would take hours, so this test alone sets the lanes' epochs itself.
 TEST_P(Exchanges, EpochsWrapAt2To31And2To32) {
@@ -140,9 +140,9 @@ TEST_P(Exchanges, EpochsWrapAt2To31And2To32) {
         }
       }
       ExpectDelivered(channel, std::vector<Traffic>(8 / rounds, Broadcast(4, rounds, 1)));
-      std::array<sl_impl_turn, 4> turns{};
+      std::array<sl_impl_lane_state, 4> turns{};
       Must(cudaMemcpy(turns.data(), TurnsOf(channel[0]), sizeof turns, cudaMemcpyDeviceToHost));
-      for (const sl_impl_turn &turn : turns) EXPECT_EQ(turn.epoch, start + 8);
+      for (const sl_impl_lane_state &turn : turns) EXPECT_EQ(turn.epoch, start + 8);
     }
   }
 }

@@ -20,7 +20,7 @@ class TornPack : public testing::TestWithParam<sl_wire> {
     traffic.payload = [](size_t, int, int) { return kPack; };
     ExchangeCall call(channel, traffic);
 
-    char *slot = channel[0].impl.inbox + sl_impl_source_bytes(wire);
+    char *slot = channel[0].impl.peers.inbox + sl_impl_source_bytes(wire);
     for (size_t w = 0; w < 4; w++) {
       if (!Selects(landed, static_cast<int>(w))) continue;
       const std::array<sl_u32, 2> word_and_epoch = {kPack.word[w], 0};

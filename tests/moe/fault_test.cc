@@ -263,11 +263,12 @@ TEST_P(Faults, NothingIsSentToADroppedRank) {
   for (sl_u32 count : {2, 2, 0}) {
     LayerCall call(buffer, FreshTokens(buffer.config(), {0, count, count}, {1, 0}));
     buffer.cluster().Use(0);
-    Must(cudaMemsetAsync(buffer[0].impl.inbox, kUntouchedByte, bytes, buffer.cluster().stream(0)));
+    Must(cudaMemsetAsync(buffer[0].impl.peers.inbox, kUntouchedByte, bytes,
+                         buffer.cluster().stream(0)));
     buffer.cluster().Wait();
     call.LaunchOn({1, 2});
     buffer.cluster().Wait();
-    EXPECT_EQ(buffer.Read(0, buffer[0].impl.inbox, bytes),
+    EXPECT_EQ(buffer.Read(0, buffer[0].impl.peers.inbox, bytes),
               std::vector<char>(bytes, Untouched<char>()));
   }
 }

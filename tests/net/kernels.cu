@@ -78,7 +78,7 @@ __global__ void Rows(RowArgs a) {
     SendRows(a, &hop, turn);
     if (a.flaw == Flaw::kNoAcknowledgement && a.net.node == 0) {
       sl_hop_put_rest(&hop, 0, 0);
-      hop.impl.heard = true;  // No public call can leave the wait out.
+      hop.impl.waited = true;  // No public call can leave the wait out.
     }
     if (sl_hop_wait(&hop) == SL_OK) {
       if (late && turn > 0) ReadRows(a, &before, turn - 1);

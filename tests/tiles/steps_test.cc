@@ -180,8 +180,8 @@ TEST_F(Mistakes, InTheOrderOfTheStepsAreNamed) {
 }
 
 TEST_F(Mistakes, InTheWalkAreNamedWithSlDebug) {
-  ExpectFault(SL_LANE_REUSED, "walked the channel's tiles twice", Making(Slip::kWalkTwice));
-  ExpectFault(SL_LANE_BUSY, "left its walk early", Making(Slip::kLeaveEarly),
+  ExpectFault(SL_LANE_REUSED, "looped over the channel's tiles twice", Making(Slip::kWalkTwice));
+  ExpectFault(SL_LANE_BUSY, "left its loop early", Making(Slip::kLeaveEarly),
               WithTiles(Config(0), 2), 2);
 }
 

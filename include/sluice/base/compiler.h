@@ -9,6 +9,7 @@
 
 /* Under -G nothing folds, and inlining it all takes ptxas many minutes. */
 #if defined(__CUDACC_DEBUG__)
+/* Declares an inline device function, as the kit's own are. */
 #define SL_DEVICE static __device__ inline
 #define SL_IMPL_ANYWHERE static __host__ __device__ inline
 #elif defined(__CUDACC__) || defined(__CUDACC_RTC__)
@@ -22,6 +23,12 @@
 /* Goes before a loop over a batch or a pack, whose arrays stay in registers only when unrolled. */
 #define SL_UNROLL _Pragma("unroll")
 #define SL_IMPL_NO_UNROLL _Pragma("unroll 1")
+
+#if defined(__CUDA_ARCH__) && defined(__cplusplus)
+#define SL_IMPL_POPCOUNT __popcll
+#else
+#define SL_IMPL_POPCOUNT __builtin_popcountll
+#endif
 
 #ifdef __cplusplus
 #define SL_IMPL_ALIGNED(bytes) alignas(bytes)

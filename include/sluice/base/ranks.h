@@ -43,7 +43,7 @@ SL_IMPL_ANYWHERE sl_ranks sl_ranks_and(sl_ranks a, sl_ranks b) {
 }
 
 /* Bit k tells whether first + k is in the set. first is a rank, and a multiple of SL_BATCH unless
- * only bit 0 is used. The shift is signed so that a literal full set folds away. */
+ * only bit 0 is used. The shift is signed so that a constant full set folds away. */
 SL_IMPL_ANYWHERE sl_u32 sl_impl_ranks_batch(sl_ranks set, int first) {
   sl_u64 low = set.word[0], high = set.word[1];
   return (sl_u32)((long long)((first & 64) != 0 ? high : low) >> (first & 63)) & SL_IMPL_FULL_BATCH;
@@ -52,6 +52,11 @@ SL_IMPL_ANYWHERE sl_u32 sl_impl_ranks_batch(sl_ranks set, int first) {
 /* Whether rank is in the set. */
 SL_IMPL_ANYWHERE sl_bool sl_ranks_has(sl_ranks set, int rank) {
   return (sl_impl_ranks_batch(set, rank) & ((sl_u32)rank < SL_MAX_RANKS)) != 0;
+}
+
+/* How many ranks the set has. */
+SL_IMPL_ANYWHERE int sl_ranks_count(sl_ranks set) {
+  return SL_IMPL_POPCOUNT(set.word[0]) + SL_IMPL_POPCOUNT(set.word[1]);
 }
 
 /* The set if keep holds, else the empty set. */

@@ -1,9 +1,9 @@
 /* Internal: which collectives the kit can do. Host code and kernels ask the same function, and a
- * kernel's literal arguments fold it away. */
+ * kernel's constant arguments fold it away. */
 #ifndef SL_BASE_SUPPORT_H
 #define SL_BASE_SUPPORT_H
 
-#include "types.h"
+#include "reasons.h"
 
 /* A request is one word: four bits each for type, operation, algorithm and format, then these. */
 #define SL_IMPL_MOVES (1U << 16) /* nothing is reduced */
@@ -12,37 +12,6 @@
 #define SL_IMPL_GUARDED (1U << 19)
 #define SL_IMPL_IN_ROUND (1U << 20) /* one pack, not a buffer */
 #define SL_IMPL_OUT_OF_RANGE (1U << 21)
-
-/* host/refusal.h has the words for each, in this order. */
-typedef enum sl_impl_objection {
-  SL_IMPL_ACCEPTED,
-  SL_IMPL_NO_SUCH_VALUE,
-  SL_IMPL_NEEDS_LL,
-  SL_IMPL_BYTES_ARE_OPAQUE,
-  SL_IMPL_NO_INTEGER_WEIGHTS,
-  SL_IMPL_FLOAT_SUMS_ONLY,
-  SL_IMPL_NEEDS_OWN_CHANNEL,
-  SL_IMPL_NEEDS_STAGING,
-  SL_IMPL_REDUCTIONS_ONLY,
-  SL_IMPL_ROUTES_FLOATS_ONLY,
-  SL_IMPL_ROUNDS_ONLY,
-  SL_IMPL_NEEDS_SM90,
-  SL_IMPL_NEEDS_WHOLE_LINES,
-  SL_IMPL_NEEDS_MORE_LANES,
-  SL_IMPL_OVER_CAPACITY,
-  SL_IMPL_NET_FLOATS_ONLY,
-  SL_IMPL_NET_BLOCK_SIZE,
-  SL_IMPL_NET_TOO_MANY_RANKS,
-  SL_IMPL_NET_GUARDED_AVG,
-  SL_IMPL_NEEDS_TILES,
-  SL_IMPL_TILE_BLOCK,
-  SL_IMPL_WRONG_FORM,
-  SL_IMPL_NORM_FLOATS_ONLY,
-  SL_IMPL_NORM_SETTINGS,
-  SL_IMPL_NORM_ROW_TOO_LONG,
-  SL_IMPL_NORM_NEEDS_TWO_SHOT,
-  SL_IMPL_NORM_NEEDS_WHOLE_ROW
-} sl_impl_objection;
 
 SL_IMPL_ANYWHERE sl_u32 sl_impl_request(sl_type type, sl_op op, sl_algorithm algorithm,
                                         sl_wire wire) {
@@ -63,7 +32,7 @@ SL_IMPL_ANYWHERE sl_wire sl_impl_wire_of(sl_u32 request) { return (sl_wire)(requ
 SL_IMPL_ANYWHERE sl_bool sl_impl_takes_weights(sl_type type) { return (sl_u32)type <= SL_F64; }
 
 /* staged tells whether the channel has staging memory. */
-SL_IMPL_ANYWHERE sl_impl_objection sl_impl_object(sl_u32 request, sl_bool staged) {
+SL_IMPL_ANYWHERE sl_impl_reason sl_impl_check_request(sl_u32 request, sl_bool staged) {
   sl_type type = sl_impl_type_of(request);
   sl_algorithm algorithm = sl_impl_algorithm_of(request);
   sl_wire wire = sl_impl_wire_of(request);
@@ -79,20 +48,13 @@ SL_IMPL_ANYWHERE sl_impl_objection sl_impl_object(sl_u32 request, sl_bool staged
   }
   if ((algorithm == SL_ATOMIC) != (wire == SL_COUNTED)) return SL_IMPL_NEEDS_OWN_CHANNEL;
   if (algorithm == SL_IN_SWITCH && !staged) return SL_IMPL_NEEDS_STAGING;
-  if (short_float) return SL_IMPL_ACCEPTED;
+  if (short_float) return SL_IMPL_NO_FAULT;
 
   if (type == SL_BYTES && (!moves || weighted || (request & SL_IMPL_GUARDED) != 0)) {
     return SL_IMPL_BYTES_ARE_OPAQUE;
   }
   if (wire != SL_LL && wire != SL_LL8) return SL_IMPL_NEEDS_LL;
-  return weighted && !sl_impl_takes_weights(type) ? SL_IMPL_NO_INTEGER_WEIGHTS : SL_IMPL_ACCEPTED;
-}
-
-SL_IMPL_ANYWHERE sl_status sl_impl_status_of(sl_impl_objection objection) {
-  if (objection == SL_IMPL_ACCEPTED) return SL_OK;
-  sl_bool invalid = objection == SL_IMPL_NO_SUCH_VALUE || objection == SL_IMPL_OVER_CAPACITY;
-  invalid |= objection == SL_IMPL_WRONG_FORM || objection == SL_IMPL_NORM_SETTINGS;
-  return invalid ? SL_INVALID : SL_UNSUPPORTED;
+  return weighted && !sl_impl_takes_weights(type) ? SL_IMPL_NO_INTEGER_WEIGHTS : SL_IMPL_NO_FAULT;
 }
 
 #endif

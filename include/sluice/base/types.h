@@ -4,19 +4,19 @@
 
 #include "compiler.h"
 
-#define SL_MAX_RANKS 128
+#define SL_MAX_RANKS 128          /* in a channel */
 #define SL_MAX_NODES SL_MAX_RANKS /* an sl_ranks can hold a set of nodes */
-#define SL_PACK_BYTES 16
-#define SL_MAX_ELEMENTS 8 /* in one pack */
-#define SL_BATCH 8        /* sources that are polled or pulled together */
+#define SL_PACK_BYTES 16          /* the size of an sl_pack */
+#define SL_MAX_ELEMENTS 8         /* in one pack */
+#define SL_BATCH 8                /* sources that are polled or pulled together */
 
 /* The unit that moves: 16 untyped bytes, element 0 in the low bits of word 0. */
 typedef struct sl_pack {
   SL_IMPL_ALIGNED(SL_PACK_BYTES) sl_u32 word[4];
 } sl_pack;
 
-/* Only the first three can cross the sentinel format. SL_BYTES is for moving data: functions that
- * mask or add take it as SL_U32. */
+/* The type of the elements. Only the first three can cross the sentinel format. SL_BYTES is for
+ * moving data: functions that mask or add take it as SL_U32. */
 typedef enum sl_type {
   SL_F32,
   SL_F16,
@@ -29,14 +29,15 @@ typedef enum sl_type {
   SL_BYTES
 } sl_type;
 
-/* A NaN that is not masked out makes the result NaN in each of these. */
+/* How values are reduced. A NaN that is not masked out makes the result NaN in each of these. */
 typedef enum sl_op { SL_SUM, SL_PROD, SL_MIN, SL_MAX, SL_AVG } sl_op;
 
+/* How a collective on rounds exchanges its data. */
 typedef enum sl_algorithm {
-  SL_ONE_SHOT, /* every rank hears from every rank: one hop */
+  SL_ONE_SHOT, /* every rank receives from every rank: one hop */
   SL_TWO_SHOT, /* each pack goes to one rank, which sends the result to all: two hops, less data */
   SL_ATOMIC,   /* ranks add lines atomically; needs an SL_COUNTED channel; not reproducible */
-  SL_IN_SWITCH /* the switch adds; needs config.switch_bytes; not reproducible */
+  SL_IN_SWITCH /* the switch adds (NVLS); needs config.switch_bytes; not reproducible */
 } sl_algorithm;
 
 /* How a kernel exchanges a message. channel/tile.h describes the four forms of a tile. */
@@ -59,28 +60,30 @@ typedef enum sl_wire {
             only. */
 } sl_wire;
 
+/* Whether a channel uses multicast (NVLS). */
 typedef enum sl_multicast {
   SL_MULTICAST_AUTO, /* where every rank has it */
   SL_MULTICAST_OFF,
   SL_MULTICAST_REQUIRED
 } sl_multicast;
 
+/* What a call returns. */
 typedef enum sl_status {
   SL_OK = 0,
 
   /* Faults: a round returns them, and its channel keeps the first. */
   SL_TIMEOUT = 1,  /* a source did not arrive before the deadline */
   SL_ABORTED = 2,  /* the host called sl_abort */
-  SL_BAD_LANE = 3, /* the lane is past the channel's end */
+  SL_BAD_LANE = 3, /* a lane or a link is past the last */
   SL_BAD_WIRE = 4, /* the kernel's wire format, number of ranks or multicast is not the channel's */
-  SL_BAD_PEER = 5, /* a rank that the channel does not have, or a root that is dropped */
-  SL_BAD_ORDER = 6,   /* a second send to a peer, a send after a receive, or a batch out of turn */
-  SL_LANE_BUSY = 7,   /* with SL_DEBUG: another launch has a round open on the lane */
-  SL_LANE_REUSED = 8, /* with SL_DEBUG: this launch has begun the lane before */
+  SL_BAD_PEER = 5, /* no such rank, node or other node, or a root that is dropped */
+  SL_BAD_ORDER = 6,   /* a step of a round, tile or hop is repeated or out of order */
+  SL_LANE_BUSY = 7,   /* with SL_DEBUG: another launch is using the lane or tile slot */
+  SL_LANE_REUSED = 8, /* with SL_DEBUG: this call has begun the lane or tile slot before */
 
   /* The further faults of routed tokens. */
   SL_TOO_MANY_TOKENS = 16, /* more than config.max_tokens */
-  SL_BAD_INDEX = 17,       /* a token or a pack is out of range */
+  SL_BAD_INDEX = 17,       /* a token, a pack or a put is out of range */
   SL_BAD_TYPE = 18,        /* the kernel's type, or its use of fp8, is not the buffer's */
   SL_BAD_TICKET = 19,      /* not one that this rank received in this call */
   SL_BAD_STEP = 20,        /* a step of the call is missing, repeated or in the wrong kernel */
@@ -89,7 +92,7 @@ typedef enum sl_status {
   /* Errors of host calls. The first two are also the faults of a collective that is refused. */
   SL_INVALID = 32,     /* an argument is out of range */
   SL_UNSUPPORTED = 33, /* the machine, the communicator or the algorithm lacks something */
-  SL_MISMATCH = 34,    /* ranks, or headers and library, disagree */
+  SL_MISMATCH = 34,    /* ranks' settings or counts, or headers and library, disagree */
   SL_CUDA_ERROR = 35,
   SL_NCCL_ERROR = 36
 } sl_status;

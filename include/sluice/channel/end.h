@@ -16,9 +16,12 @@
  *   sl_acc sum = sl_receive_sum(&round, sources, SL_F32, NULL);      waits only on the root
  *   out[lane] = sl_relay(&round, sl_narrow(sum, SL_F32));
  *
- * Invariant: in every round every live rank hears from every live rank, directly or through the
- * root. Hearing a peer's round n + 1 proves that it has read round n, so round n + 2 may reuse that
- * stage. The kit sends and reads whatever the caller leaves out.
+ * Invariant: slots are double-buffered, and in every round every live rank receives from every live
+ * rank, directly or through the root. Receiving a peer's round n + 1 proves that it has read round
+ * n, so round n + 2 may overwrite that buffer. The kit sends and reads whatever the caller leaves
+ * out. A sentinel slot is reset as it is read, and that store must land before this rank's next
+ * send. The end of the kernel sees to it, or the fence in sl_next. Hence one sl_begin for each lane
+ * in a launch.
  *
  * round.h, send.h and receive.h have the steps before the end. */
 #ifndef SL_CHANNEL_END_H
@@ -26,17 +29,17 @@
 
 #include "receive.h"
 
-/* Does what the caller left undone, then stores the lane's next turn or the fault. */
+/* Does what the caller left undone, then stores the lane's next state or the fault. */
 SL_DEVICE sl_status sl_impl_close(sl_round *round) {
   sl_impl_drain(round);
   if (round->impl.relaying) sl_impl_pass_on(round, sl_pack_zero());
 
-  const sl_channel *channel = &round->impl.channel;
   if (round->status == SL_OK) {
-    sl_ptx_write_pair(round->impl.turn_at, sl_impl_other_stage(round->impl.slot, round->impl.wire),
-                      round->impl.epoch + 1);
+    sl_ptx_st_weak_pair(round->impl.state_at,
+                        sl_impl_other_stage(round->impl.slot, round->impl.wire),
+                        round->impl.epoch + 1);
   } else {
-    sl_impl_record_fault(channel, round->status, round->impl.lane, round->impl.epoch);
+    sl_impl_record_round(round);
   }
   return round->status;
 }
@@ -54,9 +57,9 @@ SL_DEVICE sl_status sl_end(sl_round *round) {
  * On the sentinel format this costs one fence. */
 SL_DEVICE sl_status sl_next(sl_round *round) {
   sl_status status = sl_impl_close(round);
-  /* Pairs with the peers' polls of the next round: a peer that has heard it may overwrite the slots
-   * that were just re-armed, so the re-arming must land first. */
-  if (!sl_impl_tagged(round->impl.wire)) sl_ptx_fence_gpu();
+  /* Pairs with the peers' polls of the next round: a peer that has received it may overwrite the
+   * slots that were just reset to the sentinel, so the reset must land first. */
+  if (!sl_impl_is_ll(round->impl.wire)) sl_ptx_fence_acq_rel_gpu();
   round->impl.epoch++;
   round->impl.slot = sl_impl_other_stage(round->impl.slot, round->impl.wire);
   sl_impl_open(round);
@@ -65,11 +68,11 @@ SL_DEVICE sl_status sl_next(sl_round *round) {
 
 /* Ends the sends of a round of one hop, and leaves it open for sl_resume. It never waits. */
 SL_DEVICE sl_status sl_pause(sl_round *round) {
-  sl_impl_require(round, !round->impl.relaying && round->collects && round->impl.heard == 0,
-                  SL_BAD_ORDER);
+  sl_impl_require(round, !round->impl.relaying && round->collects && round->impl.next_batch == 0,
+                  SL_IMPL_PAUSE_ORDER);
   sl_impl_finish_sending(round);
   if (round->status != SL_OK) {
-    sl_impl_record_fault(&round->impl.channel, round->status, round->impl.lane, round->impl.epoch);
+    sl_impl_record_round(round);
   }
   return round->status;
 }

@@ -5,8 +5,9 @@
  *   | stage 0       | stage 1      |
  *   | row | (row)   | row | (row)  |     a row is 16 bytes for each of 32 lanes; LL has two
  *
- * A warp's access is one contiguous row, and sources are a constant distance apart, so the polls of
- * a batch share one address register. Nothing here depends on a message's size or a grid.
+ * Slots are double-buffered, and a stage is one of the two buffers. A warp's access is one
+ * contiguous row, and sources are a constant distance apart, so the polls of a batch share one
+ * address register. Nothing here depends on a message's size or a grid.
  *
  * An SL_COUNTED channel has one source's slots, for results, and then as much again for sums. The
  * staging buffers of SL_IN_SWITCH follow the slots. */
@@ -33,8 +34,8 @@
 /* Every byte of a fresh slot: the sentinel, and for LL the epoch before the first. */
 #define SL_IMPL_EMPTY_BYTE 0xFF
 
-/* Whether a slot carries its epoch. The others are re-armed. */
-SL_IMPL_ANYWHERE sl_bool sl_impl_tagged(sl_wire wire) { return wire == SL_LL || wire == SL_LL8; }
+/* Whether a slot carries its epoch. The others are reset to the sentinel. */
+SL_IMPL_ANYWHERE sl_bool sl_impl_is_ll(sl_wire wire) { return wire == SL_LL || wire == SL_LL8; }
 
 SL_IMPL_ANYWHERE sl_u32 sl_impl_stage_bytes(sl_wire wire) {
   return wire == SL_LL ? 2 * SL_IMPL_ROW_BYTES : SL_IMPL_ROW_BYTES;
@@ -92,13 +93,13 @@ SL_IMPL_ANYWHERE sl_u32 sl_impl_signature(sl_u64 sent, sl_u64 received) {
   return (hash << 2 | (sl_u32)(sent != 0) << 1 | (sl_u32)(received != 0)) & 0x7FFFFFFFU;
 }
 
-/* In the state that peers never touch, a batch of spare slots and the lanes' turns follow the
+/* In the state that peers never touch, a batch of spare slots and the lane states follow the
  * control block. */
 #define SL_IMPL_SPARE_AT 128
-#define SL_IMPL_TURNS_AT (SL_IMPL_SPARE_AT + (sl_u64)SL_BATCH * sl_impl_source_bytes(SL_LL))
+#define SL_IMPL_LANE_STATES_AT (SL_IMPL_SPARE_AT + (sl_u64)SL_BATCH * sl_impl_source_bytes(SL_LL))
 
-SL_IMPL_ANYWHERE sl_impl_turn *sl_impl_turns(const sl_channel *channel) {
-  return (sl_impl_turn *)((char *)channel->impl.control + SL_IMPL_TURNS_AT);
+SL_IMPL_ANYWHERE sl_impl_lane_state *sl_impl_lane_states(const sl_channel *channel) {
+  return (sl_impl_lane_state *)((char *)channel->impl.faults.control + SL_IMPL_LANE_STATES_AT);
 }
 
 /* All that a kernel must have right about the layout. */

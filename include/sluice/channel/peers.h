@@ -10,26 +10,23 @@
 #include "../ptx/scalar.h"
 #include "tile_layout.h"
 
-/* The channel with its number of ranks as a literal, which unrolls the loops over ranks and frees
- * the polls of their predicates. If the channel has another number, its rounds and tiles fault with
- * SL_BAD_WIRE.
+/* The channel with its number of ranks as a compile-time constant, which unrolls the loops over
+ * ranks and frees the polls of their predicates. If the channel has another number, its rounds and
+ * tiles fault with SL_BAD_WIRE.
  * Constant: ranks. */
 SL_DEVICE sl_channel sl_with_ranks(sl_channel channel, int ranks) {
-  channel.ranks = channel.impl.slots.ranks = ranks;
+  channel.ranks = channel.impl.peers.slots.ranks = ranks;
   channel.impl.tiling = sl_impl_tiling_for(ranks);
-  if (ranks <= SL_BATCH || channel.impl.first_batch >= ranks) channel.impl.first_batch = 0;
+  if (ranks <= SL_BATCH || channel.impl.peers.first_batch >= ranks)
+    channel.impl.peers.first_batch = 0;
   return channel;
 }
 
 /* The channel for a kernel that always sends by unicast, and so holds no code for multicast. */
 SL_DEVICE sl_channel sl_without_multicast(sl_channel channel) {
-  channel.impl.slots.multicast = 0;
+  channel.impl.peers.slots.multicast = 0;
   channel.impl.unicasts = 1;
   return channel;
-}
-
-SL_DEVICE int sl_impl_members(sl_ranks set) {
-  return (int)(sl_ptx_popcount(set.word[0]) + sl_ptx_popcount(set.word[1]));
 }
 
 /* The member of a set that has n members before it; `ranks` if there is none below that. */
@@ -49,32 +46,32 @@ SL_DEVICE sl_u32 sl_impl_batch_of(int ranks, int first) {
 }
 
 /* The batches in the order of the sends, each by its first rank, and then -1. */
-SL_DEVICE int sl_impl_first_in_turn(const sl_channel *channel) {
-  __builtin_assume(channel->impl.first_batch >= 0);
-  return channel->impl.first_batch;
+SL_DEVICE int sl_impl_first_send_batch(const sl_impl_peers *peers) {
+  __builtin_assume(peers->first_batch >= 0);
+  return peers->first_batch;
 }
 
-SL_DEVICE int sl_impl_next_in_turn(const sl_channel *channel, int first) {
-  first = first + SL_BATCH < channel->ranks ? first + SL_BATCH : 0;
-  return first == channel->impl.first_batch ? -1 : first;
+SL_DEVICE int sl_impl_next_send_batch(const sl_impl_peers *peers, int ranks, int first) {
+  first = first + SL_BATCH < ranks ? first + SL_BATCH : 0;
+  return first == peers->first_batch ? -1 : first;
 }
 
 /* The rank that gets the k-th send of that batch. It may be past the last. */
-SL_DEVICE int sl_impl_peer_in_turn(const sl_channel *channel, int first, int k) {
-  sl_impl_words order = channel->impl.order;
+SL_DEVICE int sl_impl_nth_send_peer(const sl_impl_peers *peers, int first, int k) {
+  sl_impl_words order = peers->order;
   return first + (int)(order.of[k] / SL_IMPL_PITCH_BYTES);
 }
 
 /* What `at` is in rank 0's copy, in that rank's. */
-SL_DEVICE char *sl_impl_copy_in_turn(const sl_channel *channel, char *at, int first, int k) {
-  sl_impl_words order = channel->impl.order;
-  at += channel->impl.slots.stride * (sl_u32)first;
-  return sl_ptx_offset(at, order.of[k], channel->impl.pitch);
+SL_DEVICE char *sl_impl_nth_send_address(const sl_impl_peers *peers, char *at, int first, int k) {
+  sl_impl_words order = peers->order;
+  at += peers->slots.stride * (sl_u32)first;
+  return sl_ptx_offset(at, order.of[k], peers->pitch);
 }
 
 /* A batch's bits in the order of the sends. Those above the eighth mean nothing. */
-SL_DEVICE sl_u32 sl_impl_bits_in_turn(const sl_channel *channel, sl_u32 bits) {
-  return bits * (1U << SL_BATCH | 1) >> channel->impl.rotation;
+SL_DEVICE sl_u32 sl_impl_in_send_order(const sl_impl_peers *peers, sl_u32 bits) {
+  return bits * (1U << SL_BATCH | 1) >> peers->rotation;
 }
 
 #endif

@@ -4,7 +4,7 @@
  *
  * A piece lies where wire.h puts that part of its pack, so either may be sent and the other polled.
  * Tiles of all forms share their slots, and so leave none written: their LL flag is always 0, and
- * they re-arm an LL slot as they do a sentinel one. */
+ * they reset an LL slot as they do a sentinel one. */
 #ifndef SL_CHANNEL_PIECE_H
 #define SL_CHANNEL_PIECE_H
 
@@ -60,7 +60,7 @@ SL_DEVICE sl_impl_slot sl_impl_encode_terms(sl_pack pack, sl_wire wire) {
   sl_impl_slot slot = sl_impl_encode(pack, 0, wire);
   if (wire == SL_LL) return slot;
   SL_UNROLL for (int w = 0; w < 4; w++) slot.row[0].word[w] =
-      sl_ptx_least(pack.word[w], SL_IMPL_SENTINEL - 1);
+      sl_ptx_min_u32(pack.word[w], SL_IMPL_SENTINEL - 1);
   return slot;
 }
 
@@ -72,18 +72,18 @@ SL_DEVICE sl_u32 sl_impl_inspect_piece(sl_pack slot, sl_wire wire) {
 SL_DEVICE void sl_impl_put_piece_if(sl_u32 on, char *at, sl_pack slot, sl_type type, sl_wire wire) {
   int bytes = sl_impl_piece_slot_bytes(type, wire);
   if (bytes == 16) {
-    sl_ptx_store_2x64_if(on, at, slot);
+    sl_ptx_st_relaxed_sys_2x64_if(on, at, slot);
   } else {
-    sl_ptx_store_if(on, at, bytes, sl_impl_element(slot, SL_U64, 0));
+    sl_ptx_st_relaxed_sys_if(on, at, bytes, sl_impl_element(slot, SL_U64, 0));
   }
 }
 
 SL_DEVICE void sl_impl_put_piece_everywhere(char *at, sl_pack slot, sl_type type, sl_wire wire) {
   int bytes = sl_impl_piece_slot_bytes(type, wire);
   if (bytes == 16) {
-    sl_ptx_multimem_store(at, slot);
+    sl_ptx_multimem_st_relaxed_sys(at, slot);
   } else {
-    sl_ptx_multimem_store_scalar(at, bytes, sl_impl_element(slot, SL_U64, 0));
+    sl_ptx_multimem_st_relaxed_sys_scalar(at, bytes, sl_impl_element(slot, SL_U64, 0));
   }
 }
 
@@ -91,9 +91,9 @@ SL_DEVICE void sl_impl_put_piece_everywhere(char *at, sl_pack slot, sl_type type
 SL_DEVICE sl_pack sl_impl_poll_piece_if(sl_u32 on, const char *at, sl_type type, sl_wire wire) {
   sl_pack slot = sl_pack_zero();
   int bytes = sl_impl_piece_slot_bytes(type, wire);
-  if (bytes == 16) return sl_ptx_load_2x64_if(on, at, slot);
-  sl_u64 bits =
-      bytes == 8 ? sl_ptx_load_64_if(on, at, 0) : sl_ptx_load_if(on, (const sl_u32 *)at, 0);
+  if (bytes == 16) return sl_ptx_ld_relaxed_sys_2x64_if(on, at, slot);
+  sl_u64 bits = bytes == 8 ? sl_ptx_ld_relaxed_sys_64_if(on, at, 0)
+                           : sl_ptx_ld_relaxed_sys_if(on, (const sl_u32 *)at, 0);
   slot.word[0] = (sl_u32)bits;
   slot.word[1] = (sl_u32)(bits >> 32);
   return slot;

@@ -5,7 +5,7 @@
 #include "round.h"
 
 /* Whether every slot of the batch at first is polled. Its accesses then need no predicates, and
- * with a literal number of ranks the code for the other case folds away. */
+ * with a compile-time number of ranks the code for the other case folds away. */
 SL_DEVICE sl_bool sl_impl_polls_all(const sl_round *round, int first) {
   return round->ranks - first >= SL_BATCH && !round->impl.relaying;
 }
@@ -35,17 +35,17 @@ SL_DEVICE void sl_impl_read_batch(const sl_round *round, int first, const char *
   }
 }
 
-SL_DEVICE void sl_impl_rearm_batch(const sl_round *round, int first, char *at) {
+SL_DEVICE void sl_impl_reset_batch(const sl_round *round, int first, char *at) {
   sl_wire wire = round->impl.wire;
   sl_u64 step = sl_impl_source_bytes(wire);
-  sl_pack empty = round->impl.channel.impl.empty;
+  sl_pack empty = round->impl.channel.impl.peers.empty;
   if (sl_impl_polls_all(round, first)) {
     SL_UNROLL for (int k = 0; k < SL_BATCH; k++) {
-      sl_impl_rearm_if(1, at + (sl_u64)k * step, empty, wire);
+      sl_impl_reset_slot_if(1, at + (sl_u64)k * step, empty, wire);
     }
   } else {
     SL_UNROLL for (int k = 0; k < SL_BATCH; k++) {
-      sl_impl_rearm_if(sl_impl_polls(round, first, k), at + (sl_u64)k * step, empty, wire);
+      sl_impl_reset_slot_if(sl_impl_polls(round, first, k), at + (sl_u64)k * step, empty, wire);
     }
   }
 }
@@ -75,12 +75,12 @@ SL_DEVICE sl_bool sl_impl_poll(sl_round *round, int first, sl_bool waits, const 
       }
       late &= *present;
       due |= round->impl.multicasts; /* with no rank dropped, only a fault comes here early */
-      sl_status reason = sl_impl_check_wait(&round->impl.channel, &round->impl.wait, due,
-                                            first == 0 ? SL_OK : round->status);
+      sl_status reason = sl_impl_check_wait(&round->impl.channel.impl.faults, &round->impl.wait,
+                                            due, first == 0 ? SL_OK : round->status);
       if (late == 0) return 1;
       if (reason != SL_OK) {
         round->status = reason;
-        sl_impl_record_missing(&round->impl.channel, first, late);
+        sl_impl_record_missing(&round->impl.channel.impl.faults, first, late);
         *present ^= late;
         return 1;
       }

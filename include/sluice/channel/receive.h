@@ -9,31 +9,31 @@
 /* Polls a batch, once or until it is settled. Returns whether it is, and then fills got. */
 SL_DEVICE sl_bool sl_impl_collect(sl_round *round, int first, sl_bool waits, sl_batch *got) {
   sl_impl_finish_sending(round);
-  sl_impl_require(round, round->collects, SL_BAD_ORDER);
-  sl_impl_require(round, first == round->impl.heard, SL_BAD_ORDER);
+  sl_require(round, round->collects, SL_BAD_ORDER);
+  sl_require(round, first == round->impl.next_batch, SL_BAD_ORDER);
 
   const sl_channel *channel = &round->impl.channel;
   sl_wire wire = round->impl.wire;
   int left = round->ranks - first;
   sl_u32 sources = left < SL_BATCH ? ~(~0U << (left & 31)) : SL_IMPL_FULL_BATCH;
-  sl_bool able = round->impl.able;
-  able &= first < round->ranks;
+  sl_bool active = round->impl.active;
+  active &= first < round->ranks;
   sl_u32 present =
       (round->impl.multicasts ? sources : sl_impl_ranks_batch(round->impl.members, first)) &
-      sl_ptx_select(!able, 0, SL_IMPL_FULL_BATCH);
+      sl_ptx_select(!active, 0, SL_IMPL_FULL_BATCH);
   /* A round that was misused may have no slots. It polls spare ones, which saves a branch. */
   char *at = (char *)sl_ptx_select_u64(present == 0, (sl_u64)channel->impl.spare,
                                        (sl_u64)sl_impl_inbox(round, first));
 
   sl_impl_slot slot[SL_BATCH];
   if (!sl_impl_poll(round, first, waits, at, sources, &present, slot)) return 0;
-  sl_impl_rearm_batch(round, first, at);
+  sl_impl_reset_batch(round, first, at);
   SL_UNROLL for (int k = 0; k < SL_BATCH; k++) {
     got->pack[k] = sl_impl_decode(slot[k], wire);
     got->present[k] = sl_mask_if(sl_ptx_bit(present, k));
   }
   round->impl.present = present;
-  round->impl.heard = first + SL_BATCH;
+  round->impl.next_batch = first + SL_BATCH;
   round->impl.wait = sl_impl_no_wait();
   return 1;
 }
@@ -57,10 +57,10 @@ SL_DEVICE sl_bool sl_try_receive(sl_round *round, int first, sl_batch *got) {
 /* Takes the batches that are left. */
 SL_DEVICE void sl_impl_drain(sl_round *round) {
   /* The outer test repeats that of a loop over every batch, so after one all this folds away. */
-  if (!round->impl.drained && round->collects && round->impl.heard < round->ranks) {
+  if (!round->impl.drained && round->collects && round->impl.next_batch < round->ranks) {
     SL_IMPL_NO_UNROLL for (;;) {
-      sl_receive(round, round->impl.heard);
-      if (round->impl.heard >= round->ranks || round->status != SL_OK) break;
+      sl_receive(round, round->impl.next_batch);
+      if (round->impl.next_batch >= round->ranks || round->status != SL_OK) break;
     }
   }
   round->impl.drained = 1;
@@ -89,9 +89,9 @@ SL_DEVICE sl_pack sl_receive_from(sl_round *round, int source) {
 SL_DEVICE sl_acc sl_receive_reduce(sl_round *round, sl_filter filter, sl_type type, sl_op op) {
   sl_u32 request =
       sl_impl_request(type, op, round->impl.relaying ? SL_TWO_SHOT : SL_ONE_SHOT, round->impl.wire);
-  sl_status refusal = sl_impl_admit(&round->impl.channel,
-                                    request | SL_IMPL_IN_ROUND | sl_impl_filter_flags(filter));
-  sl_impl_require(round, refusal == SL_OK, refusal);
+  sl_status refusal = sl_impl_check_supported(
+      &round->impl.channel, request | SL_IMPL_IN_ROUND | sl_impl_filter_flags(filter));
+  sl_require(round, refusal == SL_OK, refusal);
 
   sl_impl_reduction reduction = sl_impl_no_terms(type, op);
   round->impl.drained = 1;
@@ -117,24 +117,24 @@ SL_DEVICE sl_acc sl_receive_sum(sl_round *round, sl_ranks sources, sl_type type,
   return sl_receive_reduce(round, filter, type, SL_SUM);
 }
 
-/* A rank that is not the root leaves its other slots unwritten. So that none keeps an LL tag until
+/* A rank that is not the root leaves its other slots unwritten. So that none keeps an LL flag until
  * the epoch comes round again, it rewrites them itself in each stage's last round before 2^31 and
  * 2^32. */
-SL_DEVICE void sl_impl_retag(const sl_round *round) {
+SL_DEVICE void sl_impl_refresh_flags(const sl_round *round) {
   sl_wire wire = round->impl.wire;
-  if (!sl_impl_tagged(wire) || (round->impl.epoch + 2) % 0x80000000U >= 2 || round->status != SL_OK)
+  if (!sl_impl_is_ll(wire) || (round->impl.epoch + 2) % 0x80000000U >= 2 || round->status != SL_OK)
     return;
   sl_impl_slot slot = sl_impl_encode(sl_pack_zero(), round->impl.epoch, wire);
   SL_IMPL_NO_UNROLL for (int source = 0; source < round->ranks; source++) {
     sl_impl_put_if(1, sl_impl_inbox(round, source), slot, wire);
   }
   /* Pairs with the root's poll of this rank's next send, after which peers may write here. */
-  sl_ptx_fence_gpu();
+  sl_ptx_fence_acq_rel_gpu();
 }
 
-/* The second hop, once the root has heard from everyone. */
+/* The second hop, once the root has received from everyone. */
 SL_DEVICE sl_pack sl_impl_pass_on(sl_round *round, sl_pack result) {
-  sl_impl_require(round, round->status == SL_OK, round->status); /* a partial result goes nowhere */
+  sl_require(round, round->status == SL_OK, round->status); /* a partial result goes nowhere */
   if (round->collects) sl_impl_send_all(round, result);
   round->collects = 0;
   round->impl.relaying = 0;
@@ -147,14 +147,14 @@ SL_DEVICE sl_pack sl_impl_pass_on(sl_round *round, sl_pack result) {
   for (;;) {
     slot = sl_impl_poll_if(round->status == SL_OK, at, slot, wire);
     if (sl_impl_arrived(sl_impl_inspect(0, slot, round->impl.epoch, wire), wire)) break;
-    round->status = sl_impl_keep_waiting(channel, &wait, SL_OK);
+    round->status = sl_impl_keep_waiting(&channel->impl.faults, &wait, SL_OK);
     if (round->status != SL_OK) {
-      sl_impl_record_missing(channel, round->impl.root, 1);
+      sl_impl_record_missing(&channel->impl.faults, round->impl.root, 1);
       return sl_pack_zero();
     }
   }
-  sl_impl_rearm_if(round->status == SL_OK, at, channel->impl.empty, wire);
-  sl_impl_retag(round);
+  sl_impl_reset_slot_if(round->status == SL_OK, at, channel->impl.peers.empty, wire);
+  sl_impl_refresh_flags(round);
   return sl_impl_decode(slot, wire);
 }
 

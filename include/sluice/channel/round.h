@@ -10,47 +10,70 @@
 typedef struct sl_round {
   int rank;
   int ranks;
-  sl_status status; /* so far */
-  sl_bool collects; /* every source's pack comes to this rank; after sl_send_to_root, only to the
-                       root */
+  sl_status status;  /* so far */
+  sl_bool collects;  /* every source's pack comes to this rank; after sl_send_to_root, only to the
+                        root */
+  sl_bool multicast; /* the channel has it, and no rank is dropped; the same on every rank */
   struct {
     sl_channel channel;
     sl_wire wire;
+    sl_impl_reason reason; /* of status, if its low byte is that; else the usual one holds */
     sl_u32 lane;
     sl_u32 epoch;
     sl_u32 slot; /* source 0's, in packs from the start of the slots */
-    char *turn_at;
-    sl_ranks members;   /* the ranks that are not dropped */
-    sl_bool whole;      /* that is all of them */
-    sl_u32 detour;      /* as in sl_impl_control */
-    sl_bool multicasts; /* a literal: sl_require_multicast has seen to that */
-    sl_bool able;       /* to send and to wait; a wait that gives up leaves it so */
+    char *state_at;
+    sl_ranks members;        /* the ranks that are not dropped */
+    sl_bool whole;           /* that is all of them */
+    sl_u32 multicast_status; /* as in sl_impl_control */
+    sl_bool multicasts;      /* compile-time: sl_require_multicast was called */
+    sl_bool active;          /* false after misuse or an earlier fault; a timeout leaves it true */
     sl_ranks sent;
     sl_bool sending;   /* some peer may not have been sent to yet */
-    int heard;         /* the next batch's first source */
+    int next_batch;    /* the next batch's first source */
     sl_impl_wait wait; /* for that batch */
     sl_u32 present;    /* a bit for each source of the batch before */
-    sl_bool drained;   /* a literal that tells the compiler that no batch is left */
+    sl_bool drained;   /* compile-time: no batch is left */
     sl_bool relaying;  /* the round has a root, whose result is still to come */
     int root;
     sl_pack kept; /* what this rank sent to the root, whose own slot is needed for the result */
   } impl;
 } sl_round;
 
-/* Unless ok holds, faults the round, which then neither sends nor waits. */
-SL_DEVICE void sl_impl_require(sl_round *round, sl_bool ok, sl_status fault) {
+/* Unless ok holds, gives the round that fault; it then neither sends nor waits. The round keeps its
+ * first fault, and records it on the channel when it ends. Branch-free. */
+SL_DEVICE void sl_require(sl_round *round, sl_bool ok, sl_status fault) {
   sl_bool stands = ok;
   stands |= round->status != SL_OK;
-  round->status = stands ? round->status : fault;
-  round->impl.able &= ok;
+  round->status = stands ? round->status : fault == SL_OK ? SL_INVALID : fault;
+  round->impl.active &= ok;
+}
+
+/* sl_require with a reason of its own. */
+SL_DEVICE void sl_impl_require(sl_round *round, sl_bool ok, sl_impl_reason reason) {
+  if (!ok & (round->status == SL_OK)) round->impl.reason = reason;
+  sl_require(round, ok, sl_impl_status_of(reason));
+}
+
+/* Records the fault that the round has. */
+SL_DEVICE void sl_impl_record_round(const sl_round *round) {
+  const sl_channel *channel = &round->impl.channel;
+  sl_impl_reason reason = (sl_impl_reason)round->status;
+  if (round->impl.multicasts && round->status == SL_BAD_WIRE &&
+      sl_impl_has_shape(channel, round->impl.wire))
+    reason = SL_IMPL_NO_MULTICAST;
+  if (round->impl.reason != SL_IMPL_NO_FAULT &&
+      sl_impl_status_of(round->impl.reason) == round->status)
+    reason = round->impl.reason;
+  sl_impl_record_fault(&channel->impl.faults, reason, SL_IMPL_ON_LANE, round->impl.lane,
+                       round->impl.epoch);
 }
 
 SL_DEVICE void sl_impl_open(sl_round *round) {
   round->collects = 1;
-  round->impl.able = round->status == SL_OK;
+  round->impl.active = round->status == SL_OK;
   round->impl.sent = sl_ranks_first(0);
   round->impl.sending = 1;
-  round->impl.heard = 0;
+  round->impl.next_batch = 0;
   round->impl.present = 0;
   round->impl.drained = 0;
   round->impl.wait = sl_impl_no_wait();
@@ -66,20 +89,20 @@ SL_DEVICE char *sl_impl_slot_at(const sl_round *round, char *origin) {
 
 /* Where a source's pack arrives. */
 SL_DEVICE char *sl_impl_inbox(const sl_round *round, int source) {
-  return sl_impl_slot_at(round, round->impl.channel.impl.inbox) +
+  return sl_impl_slot_at(round, round->impl.channel.impl.peers.inbox) +
          (sl_u32)source * sl_impl_source_step(round->impl.wire);
 }
 
 /* Where this rank's pack goes on a peer. */
 SL_DEVICE char *sl_impl_outbox(const sl_round *round, int peer) {
   const sl_channel *channel = &round->impl.channel;
-  return sl_ptx_offset(sl_impl_slot_at(round, channel->impl.outbox), channel->impl.pitch,
+  return sl_ptx_offset(sl_impl_slot_at(round, channel->impl.outbox), channel->impl.peers.pitch,
                        (sl_u32)peer * SL_IMPL_PITCH_BYTES);
 }
 
 /* sl_begin without the debug checks, for callers that order a lane's rounds themselves. */
 SL_DEVICE sl_round sl_impl_start(sl_channel channel, sl_u32 lane, sl_wire wire) {
-  const sl_impl_control *control = channel.impl.control;
+  const sl_impl_control *control = channel.impl.faults.control;
   sl_round round;
   round.rank = channel.rank;
   round.ranks = channel.ranks;
@@ -87,33 +110,36 @@ SL_DEVICE sl_round sl_impl_start(sl_channel channel, sl_u32 lane, sl_wire wire) 
   round.impl.channel = channel;
   round.impl.wire = wire;
   round.impl.lane = lane;
+  round.impl.reason = SL_IMPL_NO_FAULT;
 
   /* No load here needs another's result, so they share one round trip with the caller's input. */
   sl_bool valid = lane < channel.impl.lanes;
   valid &= sl_impl_has_shape(&channel, wire);
-  round.impl.turn_at =
-      sl_ptx_offset((char *)channel.impl.control, lane, sizeof(sl_impl_turn)) + SL_IMPL_TURNS_AT;
-  sl_u64 turn = sl_ptx_read_pair_if(valid, round.impl.turn_at);
-  round.impl.slot = (sl_u32)turn;
-  round.impl.epoch = (sl_u32)(turn >> 32);
+  round.impl.state_at =
+      sl_ptx_offset((char *)channel.impl.faults.control, lane, sizeof(sl_impl_lane_state)) +
+      SL_IMPL_LANE_STATES_AT;
+  sl_u64 state = sl_ptx_ld_weak_pair_if(valid, round.impl.state_at);
+  round.impl.slot = (sl_u32)state;
+  round.impl.epoch = (sl_u32)(state >> 32);
   round.impl.members = control->live;
   round.impl.whole = control->dropped == 0;
-  round.impl.detour = control->detour;
+  round.impl.multicast_status = control->multicast_status;
+  round.multicast = round.impl.multicast_status == SL_OK;
   round.impl.multicasts = 0;
-  round.status = (sl_status)sl_ptx_load_if(valid, &control->status,
-                                           lane < channel.impl.lanes ? SL_BAD_WIRE : SL_BAD_LANE);
+  round.status = (sl_status)sl_ptx_ld_relaxed_sys_if(
+      valid, &control->status, lane < channel.impl.lanes ? SL_BAD_WIRE : SL_BAD_LANE);
   sl_impl_open(&round);
   return round;
 }
 
 SL_DEVICE void sl_impl_claim_lane(sl_round *round, sl_impl_use use) {
   sl_status misuse = sl_impl_mark_lane(&round->impl.channel, round->impl.lane, use);
-  sl_impl_require(round, misuse == SL_OK, misuse);
+  sl_require(round, misuse == SL_OK, misuse);
 }
 
-/* Opens the lane's next round. wire must be the channel's.
- * A launch begins each lane at most once; sl_next opens further rounds. On a channel that has a
- * fault the round sends nothing, receives nothing and ends with that fault.
+/* Opens the lane's next round. wire must be the channel's. A launch begins each lane at most once
+ * between two sl_next_call; sl_next opens further rounds. On a channel that has a fault the round
+ * sends nothing, receives nothing and ends with that fault.
  * Constant: wire. */
 SL_DEVICE sl_round sl_begin(sl_channel channel, sl_u32 lane, sl_wire wire) {
   sl_round round = sl_impl_start(channel, lane, wire);
@@ -134,21 +160,21 @@ SL_DEVICE sl_round sl_resume(sl_channel channel, sl_u32 lane, sl_wire wire) {
  * has no multicast, and while a rank is dropped. Call this before the round's send. It also holds
  * for the rounds that sl_next opens. */
 SL_DEVICE void sl_require_multicast(sl_round *round) {
-  sl_u32 detour = SL_PTX_SM90 ? round->impl.detour : SL_BAD_WIRE;
-  round->status = (sl_status)sl_ptx_max((sl_u32)round->status, detour);
-  round->impl.able = round->status == SL_OK;
+  sl_u32 multicast_status = SL_PTX_SM90 ? round->impl.multicast_status : SL_BAD_WIRE;
+  round->status = (sl_status)sl_ptx_max_u32((sl_u32)round->status, multicast_status);
+  round->impl.active = round->status == SL_OK;
   round->impl.multicasts = round->impl.whole = 1;
 }
 
 /* The ranks that take part in the round: all but those that sl_reset has dropped.
  * It is empty in a round that began on a faulted channel, or was misused. */
 SL_DEVICE sl_ranks sl_live(const sl_round *round) {
-  return sl_impl_ranks_if(round->impl.members, round->impl.able);
+  return sl_impl_ranks_if(round->impl.members, round->impl.active);
 }
 
 /* sl_impl_ranks_batch of sl_live, for less. */
 SL_DEVICE sl_u32 sl_impl_live_batch(const sl_round *round, int first) {
-  return sl_impl_ranks_batch(round->impl.members, first) & (0 - (sl_u32)round->impl.able);
+  return sl_impl_ranks_batch(round->impl.members, first) & (0 - (sl_u32)round->impl.active);
 }
 
 /* The live rank whose shard holds item number index, when count items are cut into equal,
@@ -159,7 +185,7 @@ SL_DEVICE int sl_root_of(const sl_round *round, sl_u32 index, sl_u32 count) {
   count = ((count - 1) >> coarse) + 1;
   if (round->impl.whole) return (int)(index * (sl_u32)round->ranks / count);
 
-  sl_u32 members = (sl_u32)sl_impl_members(sl_live(round));
+  sl_u32 members = (sl_u32)sl_ranks_count(sl_live(round));
   return sl_impl_nth_rank(sl_live(round), round->ranks, (int)(index * members / count));
 }
 

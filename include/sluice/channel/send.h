@@ -10,13 +10,14 @@ SL_DEVICE void sl_impl_send_rest(sl_round *round, sl_pack pack) {
 
   const sl_channel *channel = &round->impl.channel;
   char *at = sl_impl_slot_at(round, channel->impl.outbox);
-  SL_IMPL_NO_UNROLL for (int first = sl_impl_first_in_turn(channel); first >= 0;
-                         first = sl_impl_next_in_turn(channel, first)) {
+  SL_IMPL_NO_UNROLL for (int first = sl_impl_first_send_batch(&channel->impl.peers); first >= 0;
+                         first =
+                             sl_impl_next_send_batch(&channel->impl.peers, channel->ranks, first)) {
     sl_u32 owed = sl_impl_live_batch(round, first) & ~sl_impl_ranks_batch(round->impl.sent, first);
-    owed = sl_impl_bits_in_turn(channel, owed);
+    owed = sl_impl_in_send_order(&channel->impl.peers, owed);
     SL_UNROLL for (int k = 0; k < SL_BATCH; k++) {
-      sl_impl_put_if(owed & 1U << k, sl_impl_copy_in_turn(channel, at, first, k), slot,
-                     round->impl.wire);
+      sl_impl_put_if(owed & 1U << k, sl_impl_nth_send_address(&channel->impl.peers, at, first, k),
+                     slot, round->impl.wire);
     }
   }
 }
@@ -24,8 +25,9 @@ SL_DEVICE void sl_impl_send_rest(sl_round *round, sl_pack pack) {
 /* The same when none has been sent to, by multicast if possible. */
 SL_DEVICE void sl_impl_send_all(sl_round *round, sl_pack pack) {
   const sl_channel *channel = &round->impl.channel;
-  sl_bool direct = SL_PTX_SM90 && round->impl.able;
-  if (!round->impl.multicasts) direct &= (round->impl.detour | channel->impl.unicasts) == 0;
+  sl_bool direct = SL_PTX_SM90 && round->impl.active;
+  if (!round->impl.multicasts)
+    direct &= (round->impl.multicast_status | channel->impl.unicasts) == 0;
   if (direct) {
     sl_impl_put_everywhere(sl_impl_slot_at(round, channel->impl.multicast_outbox),
                            sl_impl_encode(pack, round->impl.epoch, round->impl.wire),
@@ -42,20 +44,20 @@ SL_DEVICE void sl_impl_send_if(const sl_round *round, sl_u32 on, int peer, sl_pa
 
 /* Faults the round unless it may still send. */
 SL_DEVICE void sl_impl_may_send(sl_round *round) {
-  sl_impl_require(round, round->impl.wire != SL_COUNTED, SL_BAD_WIRE);
-  sl_impl_require(round, round->impl.sending, SL_BAD_ORDER);
+  sl_require(round, round->impl.wire != SL_COUNTED, SL_BAD_WIRE);
+  sl_require(round, round->impl.sending, SL_BAD_ORDER);
 }
 
 /* Marks the round's sends as over, and faults it unless they had not begun. */
 SL_DEVICE void sl_impl_only_send(sl_round *round) {
-  sl_impl_require(round, round->impl.sending, SL_BAD_ORDER);
-  sl_impl_require(round, sl_impl_ranks_cover(sl_ranks_first(0), round->impl.sent), SL_BAD_ORDER);
+  sl_require(round, round->impl.sending, SL_BAD_ORDER);
+  sl_require(round, sl_impl_ranks_cover(sl_ranks_first(0), round->impl.sent), SL_BAD_ORDER);
   round->impl.sending = 0;
 }
 
 /* Sends zeros to the peers that the caller left out. */
 SL_DEVICE void sl_impl_finish_sending(sl_round *round) {
-  sl_impl_require(round, round->impl.wire != SL_COUNTED, SL_BAD_WIRE);
+  sl_require(round, round->impl.wire != SL_COUNTED, SL_BAD_WIRE);
   if (round->impl.sending) sl_impl_send_rest(round, sl_pack_zero());
   round->impl.sending = 0;
 }
@@ -64,9 +66,9 @@ SL_DEVICE void sl_impl_finish_sending(sl_round *round) {
  * At most once per peer, and before the round's first receive. A peer that is sent nothing receives
  * zeros. Branch-free. */
 SL_DEVICE void sl_send(sl_round *round, int peer, sl_pack pack) {
-  sl_impl_require(round, (sl_u32)peer < (sl_u32)round->ranks, SL_BAD_PEER);
+  sl_require(round, (sl_u32)peer < (sl_u32)round->ranks, SL_BAD_PEER);
   sl_impl_may_send(round);
-  sl_impl_require(round, !sl_ranks_has(round->impl.sent, peer), SL_BAD_ORDER);
+  sl_require(round, !sl_ranks_has(round->impl.sent, peer), SL_BAD_ORDER);
   round->impl.sent = sl_ranks_with(round->impl.sent, peer);
   sl_impl_send_if(round, sl_ranks_has(sl_live(round), peer), peer, pack);
 }
@@ -76,11 +78,11 @@ SL_DEVICE void sl_send(sl_round *round, int peer, sl_pack pack) {
  * sl_send. Branch-free. */
 SL_DEVICE void sl_send_batch(sl_round *round, int first, const sl_pack pack[SL_BATCH]) {
   sl_ranks before = sl_ranks_first(first);
-  sl_bool in_turn = first % SL_BATCH == 0 && first >= 0;
-  in_turn &= ((before.word[0] ^ round->impl.sent.word[0]) |
-              (before.word[1] ^ round->impl.sent.word[1])) == 0;
+  sl_bool in_order = first % SL_BATCH == 0 && first >= 0;
+  in_order &= ((before.word[0] ^ round->impl.sent.word[0]) |
+               (before.word[1] ^ round->impl.sent.word[1])) == 0;
   sl_impl_may_send(round);
-  sl_impl_require(round, in_turn, SL_BAD_ORDER);
+  sl_require(round, in_order, SL_BAD_ORDER);
   round->impl.sent = sl_ranks_first(first + SL_BATCH);
   round->impl.sending = first + SL_BATCH < round->ranks;
 
@@ -92,13 +94,13 @@ SL_DEVICE void sl_send_batch(sl_round *round, int first, const sl_pack pack[SL_B
 /* Sends pack to every rank, this one included, by multicast where the channel has it.
  * It is the round's only send. */
 SL_DEVICE void sl_broadcast(sl_round *round, sl_pack pack) {
-  sl_impl_require(round, round->impl.wire != SL_COUNTED, SL_BAD_WIRE);
+  sl_require(round, round->impl.wire != SL_COUNTED, SL_BAD_WIRE);
   sl_impl_only_send(round);
   sl_impl_send_all(round, pack);
 }
 
 SL_DEVICE void sl_impl_set_root(sl_round *round, int root) {
-  sl_impl_require(round, sl_ranks_has(sl_live(round), root), SL_BAD_PEER);
+  sl_require(round, sl_ranks_has(sl_live(round), root), SL_BAD_PEER);
   sl_impl_only_send(round);
   round->collects = root == round->rank;
   round->impl.relaying = 1;
@@ -109,7 +111,7 @@ SL_DEVICE void sl_impl_set_root(sl_round *round, int root) {
  * Every rank names the same live root. Only there does round->collects stay true, and only there
  * may sl_receive be called. Then every rank calls sl_relay. Branch-free. */
 SL_DEVICE void sl_send_to_root(sl_round *round, int root, sl_pack pack) {
-  sl_impl_require(round, round->impl.wire != SL_COUNTED, SL_BAD_WIRE);
+  sl_require(round, round->impl.wire != SL_COUNTED, SL_BAD_WIRE);
   sl_impl_set_root(round, root);
   round->impl.kept = pack;
   sl_bool on = round->status == SL_OK;

@@ -14,9 +14,10 @@
 
 /* Tells every rank that this thread's earlier accesses, through unicast or multicast addresses, are
  * done. It is the round's only send, and first waits until those stores have been acknowledged: a
- * round trip over the link if any went to a peer. */
+ * round trip over the link if any went to a peer. On sm_90 that is three MEMBARs, two of them
+ * system-wide. */
 SL_DEVICE void sl_signal(sl_round *round) {
-  sl_ptx_release_system(); /* pairs with sl_wait on every rank */
+  sl_ptx_fence_release_sys(); /* pairs with sl_wait on every rank */
   sl_broadcast(round, sl_pack_zero());
 }
 
@@ -24,7 +25,7 @@ SL_DEVICE void sl_signal(sl_round *round) {
  * SL_OK this thread's later accesses come after all that those signals cover. */
 SL_DEVICE sl_status sl_wait(sl_round *round) {
   sl_impl_drain(round);
-  sl_ptx_acquire_system(); /* pairs with sl_signal on every rank */
+  sl_ptx_fence_acquire_sys(); /* pairs with sl_signal on every rank */
   return round->status;
 }
 

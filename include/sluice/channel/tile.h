@@ -21,15 +21,16 @@
  *   scatter    a pack of chunk tile.peer, to it        a piece of this rank's chunk
  *   gather     a piece, to every rank                  a pack from tile.peer
  *
- * Every thread of the grid takes part, in the blocks that sl_make_plan gives, and a launch walks a
- * channel's tiles once. Tile i takes slot i % channel.tiles, and a block takes its slots in rising
- * order, so any number of blocks works that are all resident, even a different one on each rank.
+ * Every thread of the grid takes part, in the blocks that sl_make_plan gives, and sl_next_call goes
+ * between two loops over a channel's tiles in one launch. Tile i takes slot i % channel.tiles, and
+ * a block takes its slots in rising order, so any number of blocks works that are all resident,
+ * even a different one on each rank.
  *
- * Invariant: in each round of a slot, a block hears from every live rank, directly or through a
- * root. A rank sends round n + 1 only after its whole block has read and re-armed round n, so round
- * n + 2 may reuse that stage, in any form.
+ * Invariant: slots are double-buffered, and in each round of a slot a block receives from every
+ * live rank, directly or through a root. A rank sends round n + 1 only after its whole block has
+ * read round n and reset it to the sentinel, so round n + 2 may overwrite that buffer, in any form.
  *
- * This file has the walk, and tile_exchange.h the steps of a round. */
+ * This file has the loop, and tile_exchange.h the steps of a round. */
 #ifndef SL_CHANNEL_TILE_H
 #define SL_CHANNEL_TILE_H
 
@@ -65,11 +66,11 @@ typedef struct sl_tile {
     sl_type type;
     sl_form form;
     sl_wire wire;
-    sl_impl_step step; /* a literal, in a kernel that keeps to the order */
+    sl_impl_step step; /* a compile-time constant, in a kernel that keeps to the order */
 
     sl_u64 count;
     sl_u32 size;          /* the elements of a whole tile */
-    sl_u32 slots, blocks; /* that the walk uses */
+    sl_u32 slots, blocks; /* that the loop uses */
     sl_u32 slot, number;
     sl_u32 skipped; /* the shards that earlier rounds have carried */
     sl_u32 part;    /* the whole tiles before this one in its buffer */
@@ -77,19 +78,19 @@ typedef struct sl_tile {
 
     /* From sl_tile_send on. */
     sl_u32 epoch;
-    sl_u32 stage;        /* in bytes from the first slot */
-    sl_u32 dropped;      /* as in sl_impl_control */
-    sl_u32 detour;       /* nonzero unless the round multicasts */
-    int root;            /* where this thread's pack goes, and its result comes from */
-    sl_u32 shard;        /* that this rank sums */
-    sl_bool has_pack;    /* this round carries that pack */
-    sl_bool has_piece;   /* and this thread's piece */
-    sl_pack kept;        /* what it sent */
-    sl_impl_terms terms; /* if it polls directly */
+    sl_u32 stage;            /* in bytes from the first slot */
+    sl_u32 dropped;          /* as in sl_impl_control */
+    sl_u32 multicast_status; /* nonzero unless the round multicasts */
+    int root;                /* where this thread's pack goes, and its result comes from */
+    sl_u32 shard;            /* that this rank sums */
+    sl_bool has_pack;        /* this round carries that pack */
+    sl_bool has_piece;       /* and this thread's piece */
+    sl_pack kept;            /* what it sent */
+    sl_impl_terms terms;     /* if it polls directly */
   } impl;
 } sl_tile;
 
-SL_DEVICE sl_u32 sl_impl_tile_thread(void) { return sl_ptx_along_x().thread; }
+SL_DEVICE sl_u32 sl_impl_tile_thread(void) { return sl_ptx_get_position_x().thread; }
 
 SL_DEVICE sl_bool sl_impl_sends_packs(const sl_tile *tile) {
   return tile->impl.form == SL_FORM_TWO_SHOT || tile->impl.form == SL_FORM_SCATTER;
@@ -137,18 +138,17 @@ SL_DEVICE sl_mask sl_impl_tile_mask(const sl_tile *tile, sl_bool on, sl_u32 at, 
   return mask;
 }
 
-SL_DEVICE void sl_impl_tile_fault(sl_tile *tile, sl_status fault) {
-  sl_channel channel = tile->impl.channel;
-  channel.impl.control = (sl_impl_control *)sl_ptx_pin_pointer(channel.impl.control);
-  channel.impl.mailbox = (sl_impl_mailbox *)sl_ptx_pin_pointer(channel.impl.mailbox);
-  sl_bool first = sl_impl_record_fault(&channel, fault, tile->impl.slot, tile->impl.epoch);
-  sl_ptx_store_if(first, &channel.impl.control->on_tile, 4, 1);
-  tile->status = fault;
+SL_DEVICE void sl_impl_tile_fault(sl_tile *tile, sl_impl_reason reason) {
+  sl_impl_faults faults = tile->impl.channel.impl.faults;
+  faults.control = (sl_impl_control *)sl_ptx_pin_pointer(faults.control);
+  faults.mailbox = (sl_impl_mailbox *)sl_ptx_pin_pointer(faults.mailbox);
+  sl_impl_record_fault(&faults, reason, SL_IMPL_ON_TILE, tile->impl.slot, tile->impl.epoch);
+  tile->status = sl_impl_status_of(reason);
 }
 
 /* Faults the tile unless `step` is its next. */
 SL_DEVICE void sl_impl_tile_step(sl_tile *tile, sl_impl_step step) {
-  if ((int)step != (int)tile->impl.step + 1) sl_impl_tile_fault(tile, SL_BAD_ORDER);
+  if ((int)step != (int)tile->impl.step + 1) sl_impl_tile_fault(tile, SL_IMPL_TILE_ORDER);
   tile->impl.step = step;
 }
 
@@ -170,7 +170,7 @@ SL_DEVICE void sl_impl_open_tile(sl_tile *tile, sl_u32 slot, sl_u32 number) {
   tile->impl.step = SL_IMPL_OPENED;
   tile->impl.slot = slot;
   tile->impl.number = number;
-  tile->impl.epoch = tile->impl.stage = tile->impl.detour = tile->impl.dropped = 0;
+  tile->impl.epoch = tile->impl.stage = tile->impl.multicast_status = tile->impl.dropped = 0;
   tile->impl.has_pack = tile->impl.has_piece = 0;
   tile->impl.root = tile->peer;
   tile->impl.shard = (sl_u32)tile->rank;
@@ -179,24 +179,24 @@ SL_DEVICE void sl_impl_open_tile(sl_tile *tile, sl_u32 slot, sl_u32 number) {
   tile->impl.terms = none;
 }
 
-/* For the calls that take these two forms: a run-time form then brings in no code for the others.
- */
+/* For the calls that take these two forms: a run-time form then brings in no code for the
+ * others. */
 SL_DEVICE sl_form sl_impl_either_shot(sl_form form) {
   return form == SL_FORM_TWO_SHOT ? SL_FORM_TWO_SHOT : SL_FORM_ONE_SHOT;
 }
 
-SL_DEVICE sl_impl_objection sl_impl_object_unless_shot(sl_form form) {
-  return form == sl_impl_either_shot(form) ? SL_IMPL_ACCEPTED : SL_IMPL_WRONG_FORM;
+SL_DEVICE sl_impl_reason sl_impl_check_shot(sl_form form) {
+  return form == sl_impl_either_shot(form) ? SL_IMPL_NO_FAULT : SL_IMPL_WRONG_FORM;
 }
 
 SL_DEVICE sl_u32 sl_impl_tile_request(sl_type type, sl_op op, sl_form form, sl_wire wire) {
   return sl_impl_request(type, op, form == SL_FORM_TWO_SHOT ? SL_TWO_SHOT : SL_ONE_SHOT, wire);
 }
 
-/* sl_tile_first for a call that has a request of its own, and an objection to it or none. */
+/* sl_tile_first for a call that has a request of its own, and a reason to refuse it or none. */
 SL_DEVICE sl_tile sl_impl_start_tiles(sl_channel channel, sl_u64 count, sl_type type, sl_form form,
-                                      sl_wire wire, sl_u32 request, sl_impl_objection objection) {
-  sl_ptx_line here = sl_ptx_along_x();
+                                      sl_wire wire, sl_u32 request, sl_impl_reason reason) {
+  sl_ptx_position_x here = sl_ptx_get_position_x();
   sl_tile tile;
   tile.status = SL_OK;
   tile.rank = channel.rank;
@@ -218,21 +218,21 @@ SL_DEVICE sl_tile sl_impl_start_tiles(sl_channel channel, sl_u64 count, sl_type 
   /* The slots hold under 2^30 elements, so a block's first tile needs no 64-bit arithmetic. */
   sl_u32 start = here.block * tile.impl.size, end = sl_impl_saturate(count);
   sl_impl_place_tile(&tile, here.block, end - start);
-  if (objection == SL_IMPL_ACCEPTED) objection = sl_impl_object(request, 0);
+  if (reason == SL_IMPL_NO_FAULT) reason = sl_impl_check_request(request, 0);
   sl_bool valid = here.flat & (here.threads == channel.impl.tiling.threads) &
                   (channel.impl.tile_shape == sl_impl_shape(channel.ranks, wire)) &
-                  (objection == SL_IMPL_ACCEPTED);
+                  (reason == SL_IMPL_NO_FAULT);
   tile.open = valid & (here.block < channel.tiles) & (start < end);
   if (!tile.open && !valid) {
-    if (objection == SL_IMPL_ACCEPTED && sl_impl_has_shape(&channel, wire))
-      objection = channel.tiles == 0 ? SL_IMPL_NEEDS_TILES : SL_IMPL_TILE_BLOCK;
-    tile.status = objection == SL_IMPL_ACCEPTED ? sl_impl_fault(&channel, SL_BAD_WIRE)
-                                                : sl_impl_refuse(&channel, objection, request);
+    if (reason == SL_IMPL_NO_FAULT && sl_impl_has_shape(&channel, wire))
+      reason = channel.tiles == 0 ? SL_IMPL_NEEDS_TILES : SL_IMPL_TILE_BLOCK;
+    tile.status = reason == SL_IMPL_NO_FAULT ? sl_fail(channel, SL_BAD_WIRE)
+                                             : sl_impl_fail_unsupported(&channel, reason, request);
   }
   return tile;
 }
 
-/* Starts this block's walk over count elements, which in scatter and gather are one chunk's. Every
+/* Starts this block's loop over count elements, which in scatter and gather are one chunk's. Every
  * rank passes the same arguments. A launch that does not fit the channel's tiles is a fault that
  * names the cause, and opens no tile.
  * Constant: type, form, wire. */
@@ -241,7 +241,7 @@ SL_DEVICE sl_tile sl_tile_first(sl_channel channel, sl_u64 count, sl_type type, 
   sl_bool known = form >= SL_FORM_ONE_SHOT && form <= SL_FORM_GATHER;
   return sl_impl_start_tiles(channel, count, type, form, wire,
                              sl_impl_tile_request(type, SL_SUM, form, wire) | SL_IMPL_MOVES,
-                             known ? SL_IMPL_ACCEPTED : SL_IMPL_WRONG_FORM);
+                             known ? SL_IMPL_NO_FAULT : SL_IMPL_WRONG_FORM);
 }
 
 /* How many of the tile's bytes lie from byte `at` on, if `on` holds. It may be negative. */
@@ -279,8 +279,8 @@ SL_DEVICE void sl_impl_tile_write(const sl_tile *tile, sl_bool on, void *buffer,
                     sl_impl_bytes_from(tile, on, at), type, result);
 }
 
-/* Writes the elements in tile->inside to such a buffer, which in gather has a chunk for each rank.
- */
+/* Writes the elements in tile->inside to such a buffer, which in gather has a chunk for each
+ * rank. */
 SL_DEVICE void sl_tile_store(const sl_tile *tile, void *buffer, sl_pack result) {
   sl_impl_tile_write(tile, tile->status == SL_OK, buffer, result);
 }

@@ -10,17 +10,17 @@ SL_DEVICE sl_u32 sl_impl_tile_live(const sl_tile *tile, int first) {
   sl_u32 all = sl_impl_batch_of(tile->ranks, first);
   if (first == 0) return all & ~tile->impl.dropped;
   const char *live = (const char *)tile->impl.channel.impl.live;
-  return sl_ptx_read_if(tile->impl.dropped, live + first / SL_BATCH, 1, all);
+  return sl_ptx_ld_weak_if(tile->impl.dropped, live + first / SL_BATCH, 1, all);
 }
 
-SL_DEVICE sl_bool sl_impl_tile_hears(const sl_tile *tile, int rank) {
+SL_DEVICE sl_bool sl_impl_tile_is_live(const sl_tile *tile, int rank) {
   if (rank >= tile->ranks) return 0;
   return tile->impl.dropped == 0 ||
          sl_ranks_has(*tile->impl.channel.impl.live, (int)sl_ptx_pin_u32((sl_u32)rank));
 }
 
 SL_DEVICE int sl_impl_tile_members(const sl_tile *tile) {
-  return tile->impl.dropped == 0 ? tile->ranks : sl_impl_members(*tile->impl.channel.impl.live);
+  return tile->impl.dropped == 0 ? tile->ranks : sl_ranks_count(*tile->impl.channel.impl.live);
 }
 
 /* Whether this tile takes a further round. */
@@ -40,17 +40,16 @@ SL_DEVICE sl_u32 sl_impl_round_elements(const sl_tile *tile) {
 
 /* A barrier, after which every thread has a fault if any had. */
 SL_DEVICE void sl_impl_share_status(sl_tile *tile) {
-  if (sl_ptx_block_any(tile->status != SL_OK))
-    tile->status = (sl_status)sl_ptx_load(&tile->impl.channel.impl.control->status);
+  tile->status = sl_impl_block_status(&tile->impl.channel.impl.faults, tile->status);
 }
 
 /* Counts a failed poll of the batch at first, in which `late` have not arrived. Returns whether the
  * wait gives up. */
 SL_DEVICE sl_bool sl_impl_tile_gives_up(sl_tile *tile, sl_impl_wait *wait, int first, sl_u32 late) {
-  sl_status reason = sl_impl_keep_waiting(&tile->impl.channel, wait, SL_OK);
+  sl_status reason = sl_impl_keep_waiting(&tile->impl.channel.impl.faults, wait, SL_OK);
   if (reason == SL_OK) return 0;
-  sl_impl_record_missing(&tile->impl.channel, first, late);
-  sl_impl_tile_fault(tile, reason);
+  sl_impl_record_missing(&tile->impl.channel.impl.faults, first, late);
+  sl_impl_tile_fault(tile, (sl_impl_reason)reason);
   return 1;
 }
 
@@ -63,16 +62,18 @@ SL_DEVICE void sl_impl_send_piece_if(const sl_tile *tile, sl_bool on, sl_u32 run
   sl_wire wire = tile->impl.wire;
   sl_pack slot = sl_impl_encode_piece(piece, wire);
   sl_u32 offset = tile->impl.stage + sl_impl_piece_at(run, sl_impl_tile_thread(), type, wire);
-  if (SL_PTX_SM90 & on & (((sl_u32)tile->status | tile->impl.detour) == 0)) {
+  if (SL_PTX_SM90 & on & (((sl_u32)tile->status | tile->impl.multicast_status) == 0)) {
     sl_impl_put_piece_everywhere(channel->impl.tile_multicast + offset, slot, type, wire);
     return;
   }
   if (!on || tile->status != SL_OK) return;
-  SL_IMPL_NO_UNROLL for (int first = sl_impl_first_in_turn(channel); first >= 0;
-                         first = sl_impl_next_in_turn(channel, first)) {
-    sl_u32 live = sl_impl_bits_in_turn(channel, sl_impl_tile_live(tile, first));
+  SL_IMPL_NO_UNROLL for (int first = sl_impl_first_send_batch(&channel->impl.peers); first >= 0;
+                         first =
+                             sl_impl_next_send_batch(&channel->impl.peers, channel->ranks, first)) {
+    sl_u32 live = sl_impl_in_send_order(&channel->impl.peers, sl_impl_tile_live(tile, first));
     SL_UNROLL for (int k = 0; k < SL_BATCH; k++) {
-      char *at = sl_impl_copy_in_turn(channel, channel->impl.tile_outbox + offset, first, k);
+      char *at = sl_impl_nth_send_address(&channel->impl.peers, channel->impl.tile_outbox + offset,
+                                          first, k);
       sl_impl_put_piece_if(live & 1U << k, at, slot, type, wire);
     }
   }
@@ -80,15 +81,15 @@ SL_DEVICE void sl_impl_send_piece_if(const sl_tile *tile, sl_bool on, sl_u32 run
 
 /* A slot has room for one shard on each root. So while a rank is dropped, a round carries only as
  * many shards as there are live ranks, and the tile takes further rounds for the rest. */
-SL_DEVICE void sl_impl_deal_shards(sl_tile *tile) {
+SL_DEVICE void sl_impl_assign_shards(sl_tile *tile) {
   sl_ranks live = *tile->impl.channel.impl.live;
   int rank = (int)sl_ptx_pin_u32((sl_u32)tile->rank),
       ranks = (int)sl_ptx_pin_u32((sl_u32)tile->ranks);
   sl_u32 nth = (sl_u32)tile->peer - tile->impl.skipped;
-  tile->impl.has_pack &= nth < (sl_u32)sl_impl_members(live);
+  tile->impl.has_pack &= nth < (sl_u32)sl_ranks_count(live);
   tile->impl.root = sl_impl_nth_rank(live, ranks, (int)nth);
   tile->impl.shard =
-      tile->impl.skipped + (sl_u32)sl_impl_members(sl_ranks_and(live, sl_ranks_first(rank)));
+      tile->impl.skipped + (sl_u32)sl_ranks_count(sl_ranks_and(live, sl_ranks_first(rank)));
 }
 
 /* Where only pieces cross, those past the end of a ragged pack need not. */
@@ -107,18 +108,18 @@ SL_DEVICE void sl_impl_find_piece(sl_tile *tile) {
  * with the caller's input. */
 SL_DEVICE void sl_impl_begin_tile(sl_tile *tile) {
   const sl_channel *channel = &tile->impl.channel;
-  sl_u64 turn = sl_ptx_read_pair_if(1, channel->impl.tile_turns + tile->impl.slot);
-  sl_pack state = sl_ptx_load_4x32_if(1, channel->impl.control, sl_pack_zero());
+  sl_u64 next = sl_ptx_ld_weak_pair_if(1, channel->impl.tile_states + tile->impl.slot);
+  sl_pack state = sl_ptx_ld_relaxed_sys_4x32_if(1, channel->impl.faults.control, sl_pack_zero());
   tile->status = (sl_status)state.word[0];
-  tile->impl.detour = state.word[1] | channel->impl.unicasts;
+  tile->impl.multicast_status = state.word[1] | channel->impl.unicasts;
   tile->impl.dropped = state.word[2];
-  tile->impl.stage = (sl_u32)turn;
-  tile->impl.epoch = (sl_u32)(turn >> 32);
+  tile->impl.stage = (sl_u32)next;
+  tile->impl.epoch = (sl_u32)(next >> 32);
 
   sl_form form = tile->impl.form;
   tile->impl.has_pack = sl_impl_tile_has(tile, sl_impl_pack_in_tile(tile));
   if (form != SL_FORM_TWO_SHOT) tile->impl.has_pack &= tile->peer < tile->ranks;
-  if (form == SL_FORM_TWO_SHOT && tile->impl.dropped != 0) sl_impl_deal_shards(tile);
+  if (form == SL_FORM_TWO_SHOT && tile->impl.dropped != 0) sl_impl_assign_shards(tile);
   if (!sl_impl_sends_packs(tile)) sl_impl_find_piece(tile);
 }
 
@@ -126,12 +127,13 @@ SL_DEVICE void sl_impl_begin_tile(sl_tile *tile) {
 SL_DEVICE void sl_impl_mark_slot(sl_tile *tile, sl_impl_use use) {
   if (sl_impl_tile_thread() != 0 || tile->status != SL_OK) return;
   const sl_channel *channel = &tile->impl.channel;
-  sl_status misuse = sl_impl_mark_use(channel->impl.claims + channel->lanes + tile->impl.slot, use);
-  if (use == SL_IMPL_OPENS && misuse != SL_OK) sl_impl_tile_fault(tile, misuse);
+  sl_status misuse = sl_impl_mark_use(channel, (sl_u64)channel->lanes + tile->impl.slot, use);
+  if (use == SL_IMPL_OPENS && misuse != SL_OK)
+    sl_impl_tile_fault(tile, misuse == SL_LANE_BUSY ? SL_IMPL_TILE_BUSY : SL_IMPL_TILE_REUSED);
 }
 
 /* Sends this thread's pack or piece. On a channel that has a fault the tile sends nothing, waits
- * for nothing and ends with that fault. The block's threads meet at a barrier after the send. */
+ * for nothing and ends with that fault. A block-wide barrier follows the send. */
 SL_DEVICE void sl_tile_send(sl_tile *tile, sl_pack pack) {
   const sl_channel *channel = &tile->impl.channel;
   sl_wire wire = tile->impl.wire;
@@ -144,10 +146,11 @@ SL_DEVICE void sl_tile_send(sl_tile *tile, sl_pack pack) {
   if (sl_impl_sends_packs(tile)) {
     sl_bool on = tile->impl.has_pack;
     on &= tile->status == SL_OK;
-    if (tile->impl.form == SL_FORM_SCATTER) on &= sl_impl_tile_hears(tile, tile->peer);
+    if (tile->impl.form == SL_FORM_SCATTER) on &= sl_impl_tile_is_live(tile, tile->peer);
     char *at = channel->impl.tile_outbox +
                (tile->impl.stage + sl_impl_on_wire(sl_impl_column(tile) * SL_PACK_BYTES, wire));
-    at = sl_ptx_offset(at, channel->impl.pitch, (sl_u32)tile->impl.root * SL_IMPL_PITCH_BYTES);
+    at =
+        sl_ptx_offset(at, channel->impl.peers.pitch, (sl_u32)tile->impl.root * SL_IMPL_PITCH_BYTES);
     sl_impl_put_if(on, at, sl_impl_encode_terms(pack, wire), wire);
   } else {
     sl_impl_send_piece_if(tile, tile->impl.has_piece, 0, pack);
@@ -156,9 +159,9 @@ SL_DEVICE void sl_tile_send(sl_tile *tile, sl_pack pack) {
   sl_ptx_block_sync(); /* every thread has read the epoch */
   if (sl_impl_tile_thread() == 0) {
     sl_u32 step = sl_impl_on_wire(channel->impl.tiling.stage_bytes, wire);
-    sl_ptx_write_pair(channel->impl.tile_turns + tile->impl.slot,
-                      tile->impl.stage + (tile->impl.epoch % 2 == 0 ? step : 0 - step),
-                      tile->impl.epoch + 1);
+    sl_ptx_st_weak_pair(channel->impl.tile_states + tile->impl.slot,
+                        tile->impl.stage + (tile->impl.epoch % 2 == 0 ? step : 0 - step),
+                        tile->impl.epoch + 1);
   }
   if (sl_impl_sends_packs(tile)) sl_impl_find_piece(tile);
 }
@@ -173,8 +176,8 @@ SL_DEVICE char *sl_impl_pack_inbox(const sl_tile *tile, int source, sl_u32 run) 
   return channel->impl.tile_inbox + (tile->impl.stage + sl_impl_on_wire(offset, tile->impl.wire));
 }
 
-/* Where its piece from source 0 arrives, if it polls directly, and how much further the next one's.
- */
+/* Where its piece from source 0 arrives, if it polls directly, and how much further the next
+ * one's. */
 SL_DEVICE char *sl_impl_piece_inbox(const sl_tile *tile) {
   sl_u32 offset = tile->impl.stage +
                   sl_impl_piece_at(0, sl_impl_tile_thread(), tile->impl.type, tile->impl.wire);
@@ -196,8 +199,8 @@ SL_DEVICE sl_pack sl_impl_await_pack(sl_tile *tile, const char *at, int source) 
   }
 }
 
-SL_DEVICE void sl_impl_rearm_pack_if(const sl_tile *tile, sl_bool on, char *at) {
-  sl_impl_slot empty = {{tile->impl.channel.impl.empty, tile->impl.channel.impl.empty}};
+SL_DEVICE void sl_impl_reset_pack_if(const sl_tile *tile, sl_bool on, char *at) {
+  sl_impl_slot empty = {{tile->impl.channel.impl.peers.empty, tile->impl.channel.impl.peers.empty}};
   sl_impl_put_if(on, at, empty, tile->impl.wire);
 }
 
@@ -240,24 +243,24 @@ SL_DEVICE void sl_impl_await_pieces(sl_tile *tile) {
   }
 }
 
-SL_DEVICE void sl_impl_rearm_pieces(const sl_tile *tile) {
+SL_DEVICE void sl_impl_reset_pieces(const sl_tile *tile) {
   if (!sl_impl_polls_directly(tile->ranks) || !tile->impl.has_piece) return;
   char *at = sl_impl_piece_inbox(tile);
   SL_UNROLL for (int k = 0; k < SL_BATCH; k++) {
     sl_impl_put_piece_if(k < tile->ranks, at + (sl_u64)k * sl_impl_piece_step(tile),
-                         tile->impl.channel.impl.empty, tile->impl.type, tile->impl.wire);
+                         tile->impl.channel.impl.peers.empty, tile->impl.type, tile->impl.wire);
   }
 }
 
 /* A block has one of these for all its tiles. A kernel for at most 8 ranks does without it. */
-typedef struct sl_impl_meeting {
+typedef struct sl_impl_shared_terms {
   sl_pack terms[SL_IMPL_MOST_TILE_PACKS]; /* each source's shard, one after another */
   const sl_impl_control *owner;           /* the channel that they are of */
-} sl_impl_meeting;
+} sl_impl_shared_terms;
 
-SL_DEVICE sl_impl_meeting *sl_impl_shared_meeting(void) {
-  SL_PTX_SHARED sl_impl_meeting meeting;
-  return (sl_impl_meeting *)&meeting;
+SL_DEVICE sl_impl_shared_terms *sl_impl_get_shared_terms(void) {
+  SL_PTX_SHARED sl_impl_shared_terms shared;
+  return (sl_impl_shared_terms *)&shared;
 }
 
 /* Each thread polls one pack of one source, and leaves it for those that sum. */
@@ -265,15 +268,15 @@ SL_DEVICE void sl_impl_share_terms(sl_tile *tile) {
   sl_u32 shard = tile->impl.form == SL_FORM_TWO_SHOT ? tile->impl.shard : 0;
   sl_u32 column = (shard << tile->impl.channel.impl.tiling.shift) + sl_impl_column(tile);
   sl_bool on =
-      sl_impl_tile_has(tile, column * SL_PACK_BYTES) && sl_impl_tile_hears(tile, tile->peer);
+      sl_impl_tile_has(tile, column * SL_PACK_BYTES) && sl_impl_tile_is_live(tile, tile->peer);
   char *at = sl_impl_pack_inbox(tile, tile->peer, 0);
-  sl_impl_meeting *meeting = sl_impl_shared_meeting();
+  sl_impl_shared_terms *shared = sl_impl_get_shared_terms();
   sl_ptx_block_sync(); /* the terms before, which may be another channel's, have been read */
-  if (sl_impl_tile_thread() == 0) meeting->owner = tile->impl.channel.impl.control;
+  if (sl_impl_tile_thread() == 0) shared->owner = tile->impl.channel.impl.faults.control;
   sl_pack pack = sl_pack_zero();
   if (on && tile->status == SL_OK) pack = sl_impl_await_pack(tile, at, tile->peer);
-  meeting->terms[sl_impl_tile_thread()] = pack;
-  sl_impl_rearm_pack_if(tile, on, at);
+  shared->terms[sl_impl_tile_thread()] = pack;
+  sl_impl_reset_pack_if(tile, on, at);
   sl_impl_share_status(tile);
 }
 
@@ -282,7 +285,7 @@ SL_DEVICE sl_bool sl_impl_sums(const sl_tile *tile) {
 }
 
 /* Waits for the terms, and returns whether this thread has a piece to sum: never after a fault, or
- * in gather. Above 8 ranks the block's threads meet at a barrier. Load what the sum needs, such as
+ * in gather. Above 8 ranks it has block-wide barriers. Load what the sum needs, such as
  * weights, before this: after it, a load is a further round trip. */
 SL_DEVICE sl_bool sl_tile_wait(sl_tile *tile) {
   sl_impl_tile_step(tile, SL_IMPL_WAITED);
@@ -303,7 +306,7 @@ SL_DEVICE sl_mask sl_impl_piece_mask(const sl_tile *tile) {
 
 SL_DEVICE sl_pack sl_impl_shared_piece(const sl_tile *tile, int source) {
   sl_u32 words = sl_impl_piece_bytes(tile->impl.type) / 4;
-  const sl_u32 *at = (const sl_u32 *)(sl_impl_shared_meeting()->terms +
+  const sl_u32 *at = (const sl_u32 *)(sl_impl_get_shared_terms()->terms +
                                       (source << tile->impl.channel.impl.tiling.shift)) +
                      sl_impl_tile_thread() * words;
   sl_pack piece = {{at[0], words == 2 ? at[1] : 0, 0, 0}};
@@ -317,8 +320,8 @@ SL_DEVICE sl_pack sl_impl_shared_piece(const sl_tile *tile, int source) {
 SL_DEVICE sl_batch sl_tile_receive(sl_tile *tile, int first) {
   sl_bool known = (sl_u32)first < (sl_u32)tile->ranks && first % SL_BATCH == 0;
   if (!sl_impl_polls_directly(tile->ranks) && tile->impl.form != SL_FORM_GATHER)
-    known = known && sl_impl_shared_meeting()->owner == tile->impl.channel.impl.control;
-  if (tile->impl.step != SL_IMPL_WAITED || !known) sl_impl_tile_fault(tile, SL_BAD_ORDER);
+    known = known && sl_impl_get_shared_terms()->owner == tile->impl.channel.impl.faults.control;
+  if (tile->impl.step != SL_IMPL_WAITED || !known) sl_impl_tile_fault(tile, SL_IMPL_TILE_ORDER);
   sl_bool sums = sl_impl_sums(tile);
   sl_u32 live = sums ? sl_impl_tile_live(tile, first) : 0;
   sl_impl_terms terms = tile->impl.terms;
@@ -343,7 +346,7 @@ SL_DEVICE void sl_impl_pass_piece_on(sl_tile *tile, sl_pack piece) {
   if (tile->impl.form != SL_FORM_TWO_SHOT) return;
   sl_impl_send_piece_if(tile, tile->impl.has_piece, tile->impl.channel.impl.tiling.results_at,
                         piece);
-  sl_impl_rearm_pieces(tile); /* while the result crosses */
+  sl_impl_reset_pieces(tile); /* while the result crosses */
 }
 
 SL_DEVICE char *sl_impl_result_inbox(const sl_tile *tile) {
@@ -363,9 +366,9 @@ SL_DEVICE sl_mask sl_impl_result_mask(const sl_tile *tile, sl_bool on) {
 SL_DEVICE sl_pack sl_impl_await_result(sl_tile *tile, sl_pack piece) {
   piece = sl_impl_only_piece(piece, tile->impl.type);
   if (sl_impl_gets_packs(tile)) {
-    sl_bool hears = tile->impl.form != SL_FORM_GATHER || sl_impl_tile_hears(tile, tile->peer);
+    sl_bool live = tile->impl.form != SL_FORM_GATHER || sl_impl_tile_is_live(tile, tile->peer);
     piece = sl_pack_zero();
-    if (tile->impl.has_pack && hears && tile->status == SL_OK)
+    if (tile->impl.has_pack && live && tile->status == SL_OK)
       piece = sl_impl_await_pack(tile, sl_impl_result_inbox(tile), tile->impl.root);
   }
   tile->inside = sl_impl_result_mask(tile, tile->status == SL_OK);
@@ -384,11 +387,11 @@ SL_DEVICE sl_pack sl_tile_relay(sl_tile *tile, sl_pack piece) {
  * tile comes up several times, each time with other threads inside. Using a slot again costs a
  * fence and a barrier. */
 SL_DEVICE void sl_tile_next(sl_tile *tile) {
-  if (tile->impl.step != SL_IMPL_RELAYED) sl_impl_tile_fault(tile, SL_BAD_ORDER);
+  if (tile->impl.step != SL_IMPL_RELAYED) sl_impl_tile_fault(tile, SL_IMPL_TILE_ORDER);
   if (sl_impl_gets_packs(tile)) {
-    sl_impl_rearm_pack_if(tile, tile->impl.has_pack, sl_impl_result_inbox(tile));
+    sl_impl_reset_pack_if(tile, tile->impl.has_pack, sl_impl_result_inbox(tile));
   } else {
-    sl_impl_rearm_pieces(tile);
+    sl_impl_reset_pieces(tile);
   }
 
   sl_u32 slot = tile->impl.slot, number = tile->impl.number;
@@ -396,9 +399,9 @@ SL_DEVICE void sl_tile_next(sl_tile *tile) {
   tile->impl.skipped = repeats ? tile->impl.skipped + (sl_u32)sl_impl_tile_members(tile) : 0;
   if (!repeats) number += tile->impl.slots;
   if ((sl_u64)number * tile->impl.size < tile->impl.count) {
-    /* Pairs with the peers' polls of the next round: a peer that has heard any thread of this block
-     * may overwrite what any of them has just re-armed. */
-    sl_ptx_fence_gpu();
+    /* Pairs with the peers' polls of the next round: a peer that has received from any thread of
+     * this block may overwrite what any of them has just reset. */
+    sl_ptx_fence_acq_rel_gpu();
     sl_ptx_block_sync();
   } else {
     sl_impl_mark_slot(tile, SL_IMPL_CLOSES);
@@ -449,9 +452,10 @@ SL_DEVICE sl_u32 sl_impl_summed(const sl_tile *tile, int first, sl_bool plain) {
 }
 
 /* Refuses, in the middle of a round, what the tile cannot do. */
-SL_DEVICE void sl_impl_tile_admit(sl_tile *tile, sl_u32 request, sl_bool right_form) {
-  sl_status refusal = sl_impl_refuse(
-      &tile->impl.channel, right_form ? sl_impl_object(request, 0) : SL_IMPL_WRONG_FORM, request);
+SL_DEVICE void sl_impl_tile_check_supported(sl_tile *tile, sl_u32 request, sl_bool right_form) {
+  sl_status refusal = sl_impl_fail_unsupported(
+      &tile->impl.channel, right_form ? sl_impl_check_request(request, 0) : SL_IMPL_WRONG_FORM,
+      request);
   if (refusal != SL_OK) tile->status = refusal;
 }
 
@@ -460,10 +464,10 @@ SL_DEVICE void sl_impl_tile_admit(sl_tile *tile, sl_u32 request, sl_bool right_f
  * Constant: op. */
 SL_DEVICE sl_pack sl_tile_reduce(sl_tile *tile, sl_filter filter, sl_op op) {
   sl_type type = tile->impl.type;
-  sl_impl_tile_admit(tile,
-                     sl_impl_tile_request(type, op, tile->impl.form, tile->impl.wire) |
-                         sl_impl_filter_flags(filter),
-                     tile->impl.form != SL_FORM_GATHER);
+  sl_impl_tile_check_supported(tile,
+                               sl_impl_tile_request(type, op, tile->impl.form, tile->impl.wire) |
+                                   sl_impl_filter_flags(filter),
+                               tile->impl.form != SL_FORM_GATHER);
   const float *weights = sl_impl_takes_weights(type) ? filter.weights : 0;
   sl_impl_weights weight = sl_impl_fetch_weights(tile, weights);
   sl_pack piece = sl_pack_zero();

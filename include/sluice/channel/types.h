@@ -6,20 +6,17 @@
 
 /* What the lanes of a channel share on one rank, in device memory. */
 typedef struct sl_impl_control {
-  sl_u32 status;  /* the first fault */
-  sl_u32 detour;  /* SL_BAD_WIRE while the channel cannot multicast, else SL_OK */
+  sl_u32 status;           /* the first fault */
+  sl_u32 multicast_status; /* SL_BAD_WIRE while the channel cannot multicast, else SL_OK */
   sl_u32 dropped; /* a bit for each dropped rank of the first batch, and above them one for any */
   sl_ranks live;
-  sl_u64 headers;   /* in its high word, the calls that have exchanged a header */
-  sl_ranks missing; /* over every wait that gave up */
-  sl_u64 tally;     /* the blocks that have finished, and how many of them found something */
-  sl_u64 counts[2]; /* a two-shot router's share of the telemetry, until it is exchanged */
-  sl_u32 lane;      /* of the first fault */
-  sl_u32 epoch;     /* of the first fault */
-  sl_u32 objection; /* if the first fault is a refusal: why, and of what */
-  sl_u32 request;
-  sl_u32 on_link; /* the first fault is a hop's, and lane is its link */
-  sl_u32 on_tile; /* it is a tile's, and lane is its slot */
+  sl_u64 headers;      /* in its high word, the calls that have exchanged a header */
+  sl_ranks missing;    /* over every wait that gave up */
+  sl_u64 tally;        /* the blocks that have finished, and how many of them found something */
+  sl_u64 counts[2];    /* a two-shot router's share of the telemetry, until it is exchanged */
+  sl_u32 lane, epoch;  /* of the first fault; its site says what they count */
+  sl_u32 reason, site; /* an sl_impl_reason and an sl_impl_site */
+  sl_u64 barriers;     /* in its high word, the times that the grid has passed sl_next_call */
   sl_ranks missing_nodes;
 } sl_impl_control;
 
@@ -33,24 +30,44 @@ typedef struct sl_impl_tiling {
   sl_u32 stage_bytes;
 } sl_impl_tiling;
 
-/* Copy one out of a handle before a loop indexes it. An index that is not yet a literal keeps the
- * whole handle in memory until late, when the compiler no longer folds its literals. */
+/* Copy one out of a handle before a loop indexes it. An index that is not yet a constant keeps the
+ * whole handle in memory until late, when the compiler no longer folds its constants. */
 typedef struct sl_impl_words {
   SL_IMPL_ALIGNED(16) sl_u32 of[SL_BATCH];
 } sl_impl_words;
 
 /* Where a lane or a tile slot stands on one rank, in device memory. */
-typedef struct sl_impl_turn {
+typedef struct sl_impl_lane_state {
   SL_IMPL_ALIGNED(8)
   sl_u32 slot;  /* where the next round's stage lies: in packs, or a tile's in bytes */
   sl_u32 epoch; /* the rounds that it has completed */
-} sl_impl_turn;
+} sl_impl_lane_state;
 
 /* Two words of mapped host memory, so that neither side needs a CUDA call to reach the other. */
 typedef struct sl_impl_mailbox {
   SL_IMPL_ALIGNED(8) sl_u32 abort; /* written by the host: 0 or SL_ABORTED */
   sl_u32 status;                   /* written by the device: a copy of the first fault */
 } sl_impl_mailbox;
+
+/* The fault context, which rounds, tiles, MoE calls and hops all use: where a fault is recorded,
+ * and when a wait gives up. */
+typedef struct sl_impl_faults {
+  sl_impl_control *control;
+  sl_u64 *missing; /* control->missing: ptxas would work that address out before the first send */
+  sl_impl_mailbox *mailbox;
+  sl_u32 timeout_ticks;
+} sl_impl_faults;
+
+/* How a rank addresses the copies of its symmetric memory. peers.h explains the order. */
+typedef struct sl_impl_peers {
+  sl_window slots;
+  char *inbox;         /* this rank's copy */
+  sl_u32 pitch;        /* slots.stride, in units of SL_IMPL_PITCH_BYTES */
+  int first_batch;     /* the batch of the next rank, where unicast sends start */
+  sl_u32 rotation;     /* that rank's place in its batch */
+  sl_impl_words order; /* a batch's places from there on, times SL_IMPL_PITCH_BYTES */
+  sl_pack empty;       /* four sentinels: ptxas would build a constant anew for every store */
+} sl_impl_peers;
 
 /* One rank's handle on a channel. It never changes: pass it to kernels by value. */
 typedef struct sl_channel {
@@ -60,37 +77,25 @@ typedef struct sl_channel {
   sl_wire wire;
   sl_u32 tiles;
   struct {
-    sl_window slots;
+    sl_impl_peers peers;
+    sl_impl_faults faults;
     SL_IMPL_ALIGNED(8) sl_u32 lanes; /* again, so that one instruction fetches it with shape */
-    sl_u32 shape;                    /* sl_impl_shape, for kernels to compare their literals with */
-    char *inbox;                     /* this rank's copy of slots */
-    char *outbox;                    /* this rank's slots in rank 0's copy */
-    char *multicast_outbox;          /* the same in every copy at once */
-    char *spare;                     /* a batch of slots that no peer writes */
-    sl_u64 *claims; /* for each lane, who used it last; only SL_DEBUG kernels keep them */
-    sl_impl_control *control;
-    sl_u64 *missing; /* control->missing: ptxas would work that address out before the first send */
-    const sl_ranks *live; /* control->live, likewise */
-    sl_impl_mailbox *mailbox;
-    sl_u32 pitch; /* slots.stride, in units of SL_IMPL_PITCH_BYTES */
-    sl_u32 timeout_ticks;
-    sl_u32 unicasts;        /* 0, unless sl_without_multicast has made it a literal */
+    sl_u32 shape;           /* sl_impl_shape, for kernels to compare their constants with */
+    char *outbox;           /* this rank's slots in rank 0's copy */
+    char *multicast_outbox; /* the same in every copy at once */
+    char *spare;            /* a batch of slots that no peer writes */
+    sl_u64 *claims;         /* for each lane, who used it last; only SL_DEBUG kernels keep them */
+    const sl_ranks *live;   /* control->live, for the same reason as faults.missing */
+    sl_u32 unicasts;        /* 0, unless sl_without_multicast has made it a constant 1 */
     sl_u32 staging_buffers; /* the staging area behind the slots, for SL_IN_SWITCH */
-    sl_pack empty;          /* four sentinels: ptxas would build a literal anew for every store */
-
-    /* Unicast sends start at the next rank, so that the ranks do not all store to one at once. */
-    int first_batch;     /* that rank's batch */
-    sl_u32 rotation;     /* its place in the batch */
-    sl_impl_words order; /* a batch's places from there on, times SL_IMPL_PITCH_BYTES */
-
-    sl_u64 headers_at; /* in each copy */
+    sl_u64 headers_at;      /* in each copy */
 
     sl_impl_tiling tiling;
     sl_u32 tile_shape;    /* shape, or 0 if there are no tiles */
     char *tile_inbox;     /* this rank's copy of the tiles */
     char *tile_outbox;    /* this rank's row in rank 0's copy */
     char *tile_multicast; /* the same in every copy at once */
-    sl_impl_turn *tile_turns;
+    sl_impl_lane_state *tile_states;
     sl_u64 tile_words_at; /* in each copy */
     char *row_sums;
   } impl;

@@ -27,26 +27,25 @@ SL_DEVICE sl_bool sl_impl_check_is_due(sl_impl_wait *wait) {
 /* The reason to give up, or SL_OK. so_far is the round's status.
  * Once a batch has given up, each later one ends at its first check. That names all who are late,
  * and only them: a single poll may miss a pack that landed long ago. */
-SL_DEVICE sl_status sl_impl_check_wait(const sl_channel *channel, sl_impl_wait *wait, sl_bool due,
-                                       sl_status so_far) {
-  sl_u64 mail = sl_ptx_load_pair_if(due, &channel->impl.mailbox->abort);
-  sl_u32 now = (sl_u32)(sl_ptx_nanoseconds() >> SL_IMPL_TICK_SHIFT);
+SL_DEVICE sl_status sl_impl_check_wait(const sl_impl_faults *faults, sl_impl_wait *wait,
+                                       sl_bool due, sl_status so_far) {
+  sl_u64 mail = sl_ptx_ld_relaxed_sys_pair_if(due, &faults->mailbox->abort);
+  sl_u32 now = (sl_u32)(sl_ptx_globaltimer() >> SL_IMPL_TICK_SHIFT);
   wait->since =
       now < wait->since ? now : wait->since; /* the clock can be set back, and ticks wrap */
 
-  /* Another lane's misuse ends this wait too. Its timeout does not: that lane may have blamed a
+  /* Another lane's misuse ends this wait too. Its timeout does not: that lane may have named a
    * rank that is only held up, and this one may be waiting for the rank that died. */
-  sl_u32 news = sl_ptx_max((sl_u32)mail, (sl_u32)(mail >> 32));
-  sl_u32 reason =
-      sl_ptx_select(news > SL_TIMEOUT, news,
-                    now - wait->since > channel->impl.timeout_ticks ? SL_TIMEOUT : SL_OK);
+  sl_u32 news = sl_ptx_max_u32((sl_u32)mail, (sl_u32)(mail >> 32));
+  sl_u32 reason = sl_ptx_select(news > SL_TIMEOUT, news,
+                                now - wait->since > faults->timeout_ticks ? SL_TIMEOUT : SL_OK);
   return due && so_far != SL_OK ? so_far : (sl_status)reason;
 }
 
 /* Both of those, for a wait on one source. */
-SL_DEVICE sl_status sl_impl_keep_waiting(const sl_channel *channel, sl_impl_wait *wait,
+SL_DEVICE sl_status sl_impl_keep_waiting(const sl_impl_faults *faults, sl_impl_wait *wait,
                                          sl_status so_far) {
-  return sl_impl_check_is_due(wait) ? sl_impl_check_wait(channel, wait, 1, so_far) : SL_OK;
+  return sl_impl_check_is_due(wait) ? sl_impl_check_wait(faults, wait, 1, so_far) : SL_OK;
 }
 
 #endif

@@ -5,7 +5,9 @@
  *
  * The last word of a line carries a 1, so the line is complete when that has added up to the number
  * of live ranks. This needs a warp's atomics on one line to land together, which PTX does not
- * promise: creating an SL_COUNTED channel is the opt-in. The order of addition is not fixed. */
+ * promise: creating an SL_COUNTED channel is the opt-in. The order of addition is not fixed. The
+ * root clears a line as it reads it, under the rule for sentinels in channel/end.h. The words that
+ * counters displace travel in an extra line after every 31. */
 #ifndef SL_COLLECTIVES_ATOMIC_H
 #define SL_COLLECTIVES_ATOMIC_H
 
@@ -13,11 +15,11 @@
 #include "../pack/buffer.h"
 
 /* Gives the threads of a line one status, so that all of them add or none does. */
-SL_DEVICE void sl_impl_agree(sl_round *round, sl_u32 members) {
+SL_DEVICE void sl_impl_share_line_status(sl_round *round, sl_u32 members) {
   sl_u32 faulted = sl_ptx_ballot(members, round->status != SL_OK);
   if (faulted == 0) return;
   sl_u32 fault = sl_ptx_shuffle(members, (sl_u32)round->status, (sl_u32)sl_ptx_lowest_bit(faulted));
-  sl_impl_require(round, 0, (sl_status)fault);
+  sl_require(round, 0, (sl_status)fault);
 }
 
 /* The word whose first element is this number. */
@@ -32,20 +34,20 @@ SL_DEVICE sl_pack sl_impl_take_line(sl_round *round, sl_u32 members, sl_bool cou
                                     sl_type type) {
   const sl_channel *channel = &round->impl.channel;
   sl_ranks live = sl_live(round);
-  sl_u32 full = sl_impl_counter(sl_impl_members(live), type);
+  sl_u32 full = sl_impl_counter(sl_ranks_count(live), type);
   sl_impl_wait wait = sl_impl_no_wait();
-  while (sl_ptx_load_acquire_if(counts && round->status == SL_OK, at + 12, full) != full) {
-    round->status = sl_impl_keep_waiting(channel, &wait, SL_OK);
+  while (sl_ptx_ld_acquire_sys_if(counts && round->status == SL_OK, at + 12, full) != full) {
+    round->status = sl_impl_keep_waiting(&channel->impl.faults, &wait, SL_OK);
     if (round->status == SL_OK) continue;
     live = sl_ranks_without(live, round->rank); /* a counter cannot tell which of them is late */
     for (int first = 0; first < round->ranks; first += SL_BATCH) {
-      sl_impl_record_missing(channel, first, sl_impl_ranks_batch(live, first));
+      sl_impl_record_missing(&channel->impl.faults, first, sl_impl_ranks_batch(live, first));
     }
   }
   sl_ptx_warp_sync(members); /* puts the other seven loads after the acquire */
-  sl_impl_agree(round, members);
-  sl_pack sum = sl_ptx_load_4x32_if(round->status == SL_OK, at, sl_pack_zero());
-  sl_ptx_store_4x32_if(round->status == SL_OK, at, sl_pack_zero());
+  sl_impl_share_line_status(round, members);
+  sl_pack sum = sl_ptx_ld_relaxed_sys_4x32_if(round->status == SL_OK, at, sl_pack_zero());
+  sl_ptx_st_relaxed_sys_4x32_if(round->status == SL_OK, at, sl_pack_zero());
   return sum;
 }
 
@@ -57,47 +59,47 @@ SL_DEVICE sl_pack sl_impl_take_line(sl_round *round, sl_u32 members, sl_bool cou
 SL_DEVICE sl_pack sl_line_sum(sl_round *round, int root, sl_pack pack, sl_type type) {
   const sl_channel *channel = &round->impl.channel;
   sl_u32 request = sl_impl_request(type, SL_SUM, SL_ATOMIC, round->impl.wire);
-  sl_status refusal = SL_PTX_SM90 ? sl_impl_admit(channel, request)
-                                  : sl_impl_refuse(channel, SL_IMPL_NEEDS_SM90, request);
-  sl_impl_require(round, refusal == SL_OK, refusal);
+  sl_status refusal = SL_PTX_SM90 ? sl_impl_check_supported(channel, request)
+                                  : sl_impl_fail_unsupported(channel, SL_IMPL_NEEDS_SM90, request);
+  sl_require(round, refusal == SL_OK, refusal);
 
-  sl_u32 place = sl_ptx_lane() % SL_IMPL_LINE_LANES, members = 0xFFU << (sl_ptx_lane() - place);
-  sl_impl_require(round, round->impl.lane % SL_IMPL_LINE_LANES == place, SL_BAD_LANE);
+  sl_u32 place = sl_ptx_laneid() % SL_IMPL_LINE_LANES, members = 0xFFU << (sl_ptx_laneid() - place);
+  sl_impl_require(round, round->impl.lane % SL_IMPL_LINE_LANES == place, SL_IMPL_LINE_MISALIGNED);
   sl_impl_set_root(round, root);
   sl_bool counts = place == SL_IMPL_LINE_LANES - 1;
   pack.word[3] = sl_ptx_select(counts, sl_impl_counter(1, type), pack.word[3]);
   char *at = sl_impl_outbox(round, root) + sl_impl_polled_bytes(channel->lanes, 1, SL_COUNTED);
 
-  sl_impl_agree(round, members);
+  sl_impl_share_line_status(round, members);
   sl_ptx_warp_sync(members); /* so that the eight adds are one instruction */
-  sl_ptx_red_pack_if(round->status == SL_OK, at, type, pack);
+  sl_ptx_red_relaxed_sys_pack_if(round->status == SL_OK, at, type, pack);
   if (round->collects) pack = sl_impl_take_line(round, members, counts, at, type);
   return sl_impl_pass_on(round, pack);
 }
 
-typedef struct sl_impl_cargo {
+typedef struct sl_impl_line_index {
   sl_bool extra;
   sl_u64 index; /* the message's pack; in an extra line, the first of four packs a line apart */
-} sl_impl_cargo;
+} sl_impl_line_index;
 
 /* What the sweep's current pack carries. */
-SL_DEVICE sl_impl_cargo sl_impl_cargo_of(const sl_sweep *sweep) {
+SL_DEVICE sl_impl_line_index sl_impl_line_index_of(const sl_sweep *sweep) {
   sl_u64 line = sweep->index / SL_IMPL_LINE_LANES, place = sweep->index % SL_IMPL_LINE_LANES;
   sl_u64 first = line / (SL_IMPL_DATA_LINES + 1) * SL_IMPL_DATA_LINES,
          nth = line % (SL_IMPL_DATA_LINES + 1);
-  sl_impl_cargo cargo;
-  cargo.extra = nth == SL_IMPL_DATA_LINES || line + 1 == sweep->packs / SL_IMPL_LINE_LANES;
-  cargo.index = cargo.extra ? (first + 4 * place + 1) * SL_IMPL_LINE_LANES - 1
-                            : (first + nth) * SL_IMPL_LINE_LANES + place;
-  return cargo;
+  sl_impl_line_index at_line;
+  at_line.extra = nth == SL_IMPL_DATA_LINES || line + 1 == sweep->packs / SL_IMPL_LINE_LANES;
+  at_line.index = at_line.extra ? (first + 4 * place + 1) * SL_IMPL_LINE_LANES - 1
+                                : (first + nth) * SL_IMPL_LINE_LANES + place;
+  return at_line;
 }
 
-SL_DEVICE sl_pack sl_impl_load_cargo(const void *in, sl_impl_cargo cargo, sl_u64 count,
-                                     sl_type type) {
-  if (!cargo.extra) return sl_load(in, cargo.index, count, type);
+SL_DEVICE sl_pack sl_impl_load_line(const void *in, sl_impl_line_index at_line, sl_u64 count,
+                                    sl_type type) {
+  if (!at_line.extra) return sl_load(in, at_line.index, count, type);
   sl_pack pack;
   SL_UNROLL for (int w = 0; w < 4; w++) {
-    sl_u64 index = cargo.index + (sl_u64)w * SL_IMPL_LINE_LANES;
+    sl_u64 index = at_line.index + (sl_u64)w * SL_IMPL_LINE_LANES;
     pack.word[w] = sl_impl_read_word((const char *)in + index * SL_PACK_BYTES + 12,
                                      sl_impl_bytes_inside(index, count, type) - 12, type);
   }
@@ -105,16 +107,16 @@ SL_DEVICE sl_pack sl_impl_load_cargo(const void *in, sl_impl_cargo cargo, sl_u64
 }
 
 /* counts tells that the pack's last word is a counter. */
-SL_DEVICE void sl_impl_store_cargo(void *out, sl_impl_cargo cargo, sl_bool counts, sl_u64 count,
-                                   sl_type type, sl_pack pack) {
-  if (!cargo.extra) {
-    sl_u64 before_counter = (cargo.index * SL_PACK_BYTES + 12) >> sl_impl_type_shift(type);
-    sl_store(out, cargo.index, counts && before_counter < count ? before_counter : count, type,
+SL_DEVICE void sl_impl_store_line(void *out, sl_impl_line_index at_line, sl_bool counts,
+                                  sl_u64 count, sl_type type, sl_pack pack) {
+  if (!at_line.extra) {
+    sl_u64 before_counter = (at_line.index * SL_PACK_BYTES + 12) >> sl_impl_type_shift(type);
+    sl_store(out, at_line.index, counts && before_counter < count ? before_counter : count, type,
              pack);
     return;
   }
   SL_UNROLL for (int w = 0; w < 4; w++) {
-    sl_u64 index = cargo.index + (sl_u64)w * SL_IMPL_LINE_LANES;
+    sl_u64 index = at_line.index + (sl_u64)w * SL_IMPL_LINE_LANES;
     int bytes = counts && w == 3 ? 0 : sl_impl_bytes_inside(index, count, type) - 12;
     sl_impl_write_word((char *)out + index * SL_PACK_BYTES + 12, bytes, type, pack.word[w]);
   }
@@ -123,26 +125,26 @@ SL_DEVICE void sl_impl_store_cargo(void *out, sl_impl_cargo cargo, sl_bool count
 /* sl_all_reduce by SL_ATOMIC. This rank keeps the first out_count elements of the result. */
 SL_DEVICE sl_status sl_impl_atomic_sum(sl_channel channel, sl_filter filter, const void *in,
                                        void *out, sl_u64 count, sl_u64 out_count, sl_type type) {
-  if (sl_ptx_here().threads % SL_IMPL_LINE_LANES != 0) {
-    return sl_impl_refuse(&channel, SL_IMPL_NEEDS_WHOLE_LINES,
-                          sl_impl_request(type, SL_SUM, SL_ATOMIC, SL_COUNTED));
+  if (sl_ptx_get_position().threads % SL_IMPL_LINE_LANES != 0) {
+    return sl_impl_fail_unsupported(&channel, SL_IMPL_NEEDS_WHOLE_LINES,
+                                    sl_impl_request(type, SL_SUM, SL_ATOMIC, SL_COUNTED));
   }
   /* The threads of a line must stay together, which another format's number of lanes need not
    * allow. */
-  if (channel.wire != SL_COUNTED) return sl_impl_fault(&channel, SL_BAD_WIRE);
+  if (channel.wire != SL_COUNTED) return sl_fail(channel, SL_BAD_WIRE);
 
   float weight = sl_impl_own_weight(filter, channel.rank);
   sl_sweep sweep = sl_sweep_over(channel, sl_impl_counted_packs(sl_packs(count, type)), SL_COUNTED);
   while (sweep.index < sweep.packs) {
-    sl_impl_cargo cargo = sl_impl_cargo_of(&sweep);
-    sl_pack pack = sl_impl_load_cargo(in, cargo, count, type);
+    sl_impl_line_index at_line = sl_impl_line_index_of(&sweep);
+    sl_pack pack = sl_impl_load_line(in, at_line, count, type);
     sl_round round = sl_sweep_begin(&sweep);
     int root = sl_root_of(&round, round.impl.lane / SL_IMPL_LINE_LANES,
                           sl_impl_pass_lanes(&sweep) / SL_IMPL_LINE_LANES);
     pack =
         sl_line_sum(&round, root, sl_impl_filtered(pack, filter, channel.rank, weight, type), type);
     sl_bool counts = sweep.index % SL_IMPL_LINE_LANES == SL_IMPL_LINE_LANES - 1;
-    if (round.status == SL_OK) sl_impl_store_cargo(out, cargo, counts, out_count, type, pack);
+    if (round.status == SL_OK) sl_impl_store_line(out, at_line, counts, out_count, type, pack);
     sl_sweep_end(&sweep, &round);
   }
   return sweep.status;

@@ -10,8 +10,8 @@
  * sl_e4m3_quantize_row, for any number of tokens, any grid and either form.
  *
  * A row is cut into tiles, and neighbouring blocks take one each, so that even a single token is
- * polled by many multiprocessors. Their warps then meet in this GPU's memory: each stores the
- * squares of its 32 packs in a word of its own, and polls the words of the whole row.
+ * polled by many multiprocessors. Their warps then reduce through this GPU's memory: each stores
+ * the squares of its 32 packs in a word of its own, and polls the words of the whole row.
  *
  * Those words are triple-buffered. The row's first warp clears a stage once it has seen every word
  * of the next, which proves that all have read it. The others write it again only after they have
@@ -51,27 +51,27 @@ SL_DEVICE sl_bool sl_impl_fold_row(sl_tile *tile, sl_impl_row *row, float *value
   sl_u32 lane = sl_impl_row_lane();
   char *words = row->words + row->stage;
   sl_u32 mine = sl_ptx_bits(sl_impl_fold_team(*value, SL_IMPL_WARP, fold)) | SL_PTX_SIGN_BIT;
-  sl_ptx_store_if(lane == row->warp % SL_IMPL_WARP, words + row->warp / SL_IMPL_WARP * 4, 4, mine);
+  sl_ptx_st_relaxed_sys_if(lane == row->warp % SL_IMPL_WARP, words + row->warp / SL_IMPL_WARP * 4,
+                           4, mine);
 
   sl_pack got;
   for (sl_impl_wait wait = sl_impl_no_wait();;) {
-    got = sl_ptx_load_4x32_if(1, words, sl_pack_zero());
+    got = sl_ptx_ld_relaxed_sys_4x32_if(1, words, sl_pack_zero());
     sl_u32 come = 0;
     SL_UNROLL for (int w = 0; w < 4; w++) come += got.word[w] >> 31;
     if (sl_ptx_ballot(SL_IMPL_WHOLE_WARP, come * SL_IMPL_WARP + lane < row->warps) == 0) break;
     if (!sl_impl_check_is_due(&wait)) continue;
 
     /* A block that has a fault stores no word. */
-    tile->status = (sl_status)sl_ptx_load(&tile->impl.channel.impl.control->status);
-    sl_status reason = sl_impl_check_wait(&tile->impl.channel, &wait, 1, SL_OK);
-    if (tile->status == SL_OK && reason != SL_OK) sl_impl_tile_fault(tile, reason);
+    tile->status = sl_impl_first_fault(&tile->impl.channel.impl.faults);
+    sl_status reason = sl_impl_check_wait(&tile->impl.channel.impl.faults, &wait, 1, SL_OK);
+    if (tile->status == SL_OK && reason != SL_OK) sl_impl_tile_fault(tile, (sl_impl_reason)reason);
     if (!sl_impl_warp_is_ok(tile)) return 0;
   }
 
-  sl_u64 total = sl_ptx_bits(sl_ptx_magnitude(sl_ptx_float(got.word[0])));
+  sl_u64 total = sl_ptx_bits(sl_ptx_abs_f32(sl_ptx_float(got.word[0])));
   SL_UNROLL for (int w = 1; w < 4; w++) {
-    total =
-        sl_impl_fold_pair(total, sl_ptx_bits(sl_ptx_magnitude(sl_ptx_float(got.word[w]))), fold);
+    total = sl_impl_fold_pair(total, sl_ptx_bits(sl_ptx_abs_f32(sl_ptx_float(got.word[w]))), fold);
   }
   *value = sl_impl_fold_team(sl_ptx_float((sl_u32)total), SL_IMPL_WARP, fold);
   return 1;
@@ -79,12 +79,12 @@ SL_DEVICE sl_bool sl_impl_fold_row(sl_tile *tile, sl_impl_row *row, float *value
 
 /* After a fold: clears the stage before, and moves on to the next. A fence must come before the
  * next fold, and pairs with the other warps' polls of that: the clearing lands first. */
-SL_DEVICE void sl_impl_turn_row(sl_impl_row *row) {
+SL_DEVICE void sl_impl_advance_row(sl_impl_row *row) {
   sl_u32 step = SL_IMPL_ROW_STAGE_BYTES, before = row->stage == 0 ? 2 * step : row->stage - step;
   row->stage = 3 * step - row->stage - before;
   if (row->warp != 0) return;
-  sl_ptx_store_4x32_if(1, row->words + before, sl_pack_zero());
-  sl_ptx_store_if(sl_impl_row_lane() == 0, sl_impl_next_stage_at(row), 4, row->stage);
+  sl_ptx_st_relaxed_sys_4x32_if(1, row->words + before, sl_pack_zero());
+  sl_ptx_st_relaxed_sys_if(sl_impl_row_lane() == 0, sl_impl_next_stage_at(row), 4, row->stage);
 }
 
 /* In one-shot: hands the block's pieces to its first threads, as packs. */
@@ -123,7 +123,7 @@ SL_DEVICE sl_impl_norm_pack sl_impl_prepare_norm(const sl_tile *tile, sl_norm no
                                         SL_PACK_BYTES, mine.bytes, type),
                        type);
   mine.scale = sl_ptx_float(
-      sl_ptx_read_if(norm.codes != 0 && norm.scaling == SL_PER_TENSOR, norm.scales, 4, 0));
+      sl_ptx_ld_weak_if(norm.codes != 0 && norm.scaling == SL_PER_TENSOR, norm.scales, 4, 0));
   mine.out = (char *)sl_ptx_pin_pointer((char *)norm.out + offset);
   mine.residual_out = (char *)sl_ptx_pin_pointer((char *)norm.residual_out + offset);
   sl_bool first = norm.out != 0 && sl_impl_is_one_access(mine.out, SL_PACK_BYTES, mine.bytes);
@@ -145,9 +145,9 @@ SL_DEVICE void sl_impl_quantize_pack(sl_tile *tile, sl_impl_row *row, sl_norm no
     if (mine->index % span == 0 && mine->bytes > 0)
       norm.scales[mine->token * groups + mine->index / span] = scale;
   } else if (norm.scaling == SL_PER_TOKEN) {
-    sl_ptx_fence_gpu(); /* as sl_impl_turn_row asks */
+    sl_ptx_fence_acq_rel_gpu(); /* as sl_impl_advance_row asks */
     if (!sl_impl_fold_row(tile, row, &peak, SL_IMPL_MAX_F32)) return;
-    sl_impl_turn_row(row);
+    sl_impl_advance_row(row);
     scale = sl_e4m3_scale(peak);
     if (mine->index == 0) norm.scales[mine->token] = scale;
   }
@@ -167,22 +167,21 @@ SL_DEVICE void sl_impl_finish_norm(sl_tile *tile, sl_impl_row *row, sl_norm norm
       sl_narrow(sl_impl_scale(sl_widen(x, type), sl_rms_factor(squares, norm.hidden, norm.epsilon),
                               mine->gain),
                 type);
-  sl_ptx_write_pack_if(sl_ptx_bit(mine->whole, 0), mine->out, out);
-  sl_ptx_write_pack_if(sl_ptx_bit(mine->whole, 1), mine->residual_out, x);
+  sl_ptx_st_weak_pack_if(sl_ptx_bit(mine->whole, 0), mine->out, out);
+  sl_ptx_st_weak_pack_if(sl_ptx_bit(mine->whole, 1), mine->residual_out, x);
   if (mine->whole != 3) {
     if (norm.out != 0 && (mine->whole & 1) == 0)
       sl_impl_write_parts(mine->out, SL_PACK_BYTES, mine->bytes, type, out);
     if (norm.residual_out != 0 && (mine->whole & 2) == 0)
       sl_impl_write_parts(mine->residual_out, SL_PACK_BYTES, mine->bytes, type, x);
   }
-  sl_impl_turn_row(row);
+  sl_impl_advance_row(row);
   if (norm.codes != 0) sl_impl_quantize_pack(tile, row, norm, mine, out);
 }
 
 /* parts is the tiles of a row, and blocks how many of the grid's have a slot. */
-SL_DEVICE sl_impl_objection sl_impl_object_to_norm(const sl_channel *channel, sl_norm norm,
-                                                   sl_type type, sl_form form, sl_u32 parts,
-                                                   sl_u32 blocks) {
+SL_DEVICE sl_impl_reason sl_impl_check_norm(const sl_channel *channel, sl_norm norm, sl_type type,
+                                            sl_form form, sl_u32 parts, sl_u32 blocks) {
   if (!sl_impl_is_short_float(type)) return SL_IMPL_NORM_FLOATS_ONLY;
   if (form != sl_impl_either_shot(form)) return SL_IMPL_WRONG_FORM;
   sl_bool scaled = norm.scales != 0 && (sl_u32)norm.scaling <= SL_PER_TENSOR;
@@ -191,7 +190,7 @@ SL_DEVICE sl_impl_objection sl_impl_object_to_norm(const sl_channel *channel, sl
   if (sl_packs(norm.hidden, type) > SL_IMPL_MOST_ROW_PACKS) return SL_IMPL_NORM_ROW_TOO_LONG;
   if (form == SL_FORM_ONE_SHOT && !sl_impl_polls_directly(channel->ranks))
     return SL_IMPL_NORM_NEEDS_TWO_SHOT;
-  return channel->tiles != 0 && blocks < parts ? SL_IMPL_NORM_NEEDS_WHOLE_ROW : SL_IMPL_ACCEPTED;
+  return channel->tiles != 0 && blocks < parts ? SL_IMPL_NORM_NEEDS_WHOLE_ROW : SL_IMPL_NO_FAULT;
 }
 
 /* Sums norm.tokens rows over the ranks as sl_all_reduce_tiled does, and is called as that is. Then
@@ -200,22 +199,21 @@ SL_DEVICE sl_impl_objection sl_impl_object_to_norm(const sl_channel *channel, sl
  * Constant: type, form, wire. */
 SL_DEVICE sl_status sl_all_reduce_norm(sl_channel channel, sl_filter filter, const void *in,
                                        sl_norm norm, sl_type type, sl_form form, sl_wire wire) {
-  sl_ptx_line here = sl_ptx_along_x();
+  sl_ptx_position_x here = sl_ptx_get_position_x();
   sl_form shot = sl_impl_either_shot(form);
   sl_u32 elements = (sl_u32)sl_elements(type), packs = (sl_u32)sl_packs(norm.hidden, type);
   sl_u32 width = sl_impl_row_tile_packs(channel.impl.tiling, channel.ranks, shot);
   if (width == 0) width = SL_IMPL_WARP; /* one-shot above 8 ranks, which is refused below */
   sl_u32 parts = packs <= width ? 1 : (packs - 1) / width + 1,
-         blocks = sl_ptx_least(here.blocks, channel.tiles);
+         blocks = sl_ptx_min_u32(here.blocks, channel.tiles);
   sl_u32 request = sl_impl_tile_request(type, SL_SUM, shot, wire) | sl_impl_filter_flags(filter);
 
-  /* The walk is over rows that are padded to whole tiles, with the slots and blocks of whole rows.
-   */
+  /* The loop is over rows that are padded to whole tiles, with the slots and blocks of whole
+   * rows. */
   sl_u64 padded = (sl_u64)norm.tokens * parts *
                   (sl_impl_tile_packs(channel.impl.tiling, channel.ranks, shot) * elements);
-  sl_tile tile =
-      sl_impl_start_tiles(channel, padded, type, shot, wire, request,
-                          sl_impl_object_to_norm(&channel, norm, type, form, parts, blocks));
+  sl_tile tile = sl_impl_start_tiles(channel, padded, type, shot, wire, request,
+                                     sl_impl_check_norm(&channel, norm, type, form, parts, blocks));
   sl_u32 token = here.block / parts, part = here.block - token * parts;
   if (!tile.open || (token + 1) * parts > blocks) return tile.status;
 
@@ -223,12 +221,12 @@ SL_DEVICE sl_status sl_all_reduce_norm(sl_channel channel, sl_filter filter, con
   sl_impl_row row = {channel.impl.row_sums + (sl_u64)(here.block - part) * SL_IMPL_ROW_SUMS_BYTES +
                          sl_impl_row_lane() * SL_PACK_BYTES,
                      0, index / SL_IMPL_WARP, (packs - 1) / SL_IMPL_WARP + 1};
-  row.stage = sl_ptx_load(sl_impl_next_stage_at(&row));
+  row.stage = sl_ptx_ld_relaxed_sys(sl_impl_next_stage_at(&row));
   int shift = sl_impl_type_shift(type);
   sl_pack sum = sl_pack_zero();
   SL_IMPL_NO_UNROLL for (;;) {
     sl_u64 row_at = (sl_u64)token * norm.hidden << shift;
-    sl_impl_place_tile(&tile, 0, sl_ptx_least(norm.hidden - start, width * elements));
+    sl_impl_place_tile(&tile, 0, sl_ptx_min_u32(norm.hidden - start, width * elements));
     sl_tile_send(&tile, sl_tile_load(&tile, (const char *)in + row_at + (start << shift)));
     sl_impl_norm_pack mine = sl_impl_prepare_norm(&tile, norm, token, index);
     sl_pack result = sl_tile_reduce(&tile, filter, SL_SUM);
@@ -248,7 +246,7 @@ SL_DEVICE sl_status sl_all_reduce_norm(sl_channel channel, sl_filter filter, con
     tile.impl.blocks = blocks / parts * parts;
     sl_tile_next(&tile);
     if (!tile.open) break;
-    sl_ptx_fence_gpu(); /* as sl_impl_turn_row asks */
+    sl_ptx_fence_acq_rel_gpu(); /* as sl_impl_advance_row asks */
     token = tile.impl.number / parts;
   }
   return tile.status;

@@ -1,10 +1,10 @@
-/* Internal: the in-switch sum, SL_IN_SWITCH, for large messages.
+/* Internal: the in-switch (NVLS) sum, SL_IN_SWITCH, for large messages.
  *
  * A block takes one of the channel's staging buffers, and that buffer's lane, through these steps:
  *
- *   copy the input in; meet; sum this rank's share and store that to all; meet; copy the sum out
+ *   copy in; barrier; sum this rank's shard and store it to all; barrier; copy out
  *
- * The second meeting proves that no peer still reads the buffer, so it needs only one stage.
+ * The second barrier proves that no peer still reads the buffer, so it is not double-buffered.
  * Without multicast, or while a rank is dropped, the sum is pulled from the peers and stored to
  * each. */
 #ifndef SL_COLLECTIVES_NVLS_H
@@ -24,9 +24,9 @@ typedef struct sl_impl_staged {
   sl_u32 packs;
 } sl_impl_staged;
 
-SL_DEVICE void sl_impl_stage(sl_impl_staged part, sl_filter filter, const void *in, sl_u64 count,
-                             sl_type type) {
-  sl_ptx_place here = sl_ptx_here();
+SL_DEVICE void sl_impl_stage_in(sl_impl_staged part, sl_filter filter, const void *in, sl_u64 count,
+                                sl_type type) {
+  sl_ptx_position here = sl_ptx_get_position();
   int rank = part.staging.rank;
   float weight = sl_impl_own_weight(filter, rank);
   SL_IMPL_NO_UNROLL for (sl_u32 i = here.thread; i < part.packs;
@@ -44,8 +44,8 @@ SL_DEVICE void sl_impl_stage(sl_impl_staged part, sl_filter filter, const void *
   }
 }
 
-SL_DEVICE void sl_impl_unstage(sl_impl_staged part, void *out, sl_u64 count, sl_type type) {
-  sl_ptx_place here = sl_ptx_here();
+SL_DEVICE void sl_impl_stage_out(sl_impl_staged part, void *out, sl_u64 count, sl_type type) {
+  sl_ptx_position here = sl_ptx_get_position();
   SL_IMPL_NO_UNROLL for (sl_u32 i = here.thread; i < part.packs;
                          i += SL_IMPL_COPIES * here.threads) {
     sl_pack pack[SL_IMPL_COPIES];
@@ -62,10 +62,10 @@ SL_DEVICE void sl_impl_unstage(sl_impl_staged part, void *out, sl_u64 count, sl_
 }
 
 SL_DEVICE void sl_impl_sum_shard(sl_impl_staged part, sl_ranks live, sl_type type) {
-  sl_ptx_place here = sl_ptx_here();
+  sl_ptx_position here = sl_ptx_get_position();
   sl_window staging = part.staging;
-  sl_u32 members = (sl_u32)sl_impl_members(live);
-  sl_u32 before = (sl_u32)sl_impl_members(sl_ranks_and(live, sl_ranks_first(staging.rank)));
+  sl_u32 members = (sl_u32)sl_ranks_count(live);
+  sl_u32 before = (sl_u32)sl_ranks_count(sl_ranks_and(live, sl_ranks_first(staging.rank)));
   sl_u32 end = part.packs * (before + 1) / members;
   SL_IMPL_NO_UNROLL for (sl_u32 i = part.packs * before / members + here.thread; i < end;
                          i += here.threads) {
@@ -81,12 +81,13 @@ SL_DEVICE void sl_impl_sum_shard(sl_impl_staged part, sl_ranks live, sl_type typ
   }
 }
 
-/* A barrier of this block with its like on every rank. Every thread gets the channel's status. */
-SL_DEVICE sl_status sl_impl_meet(sl_channel channel, sl_u32 lane, sl_bool opens, sl_bool closes,
-                                 sl_wire wire) {
+/* Cross-GPU barrier between the blocks that own this lane on each rank. Every thread gets the
+ * channel's status. */
+SL_DEVICE sl_status sl_impl_cross_gpu_barrier(sl_channel channel, sl_u32 lane, sl_bool opens,
+                                              sl_bool closes, sl_wire wire) {
   sl_status status = SL_OK;
   sl_ptx_block_sync();
-  if (sl_ptx_here().thread == 0) {
+  if (sl_ptx_get_position().thread == 0) {
     /* sl_signal's fence also does what sl_next's would. */
     sl_round round = sl_impl_start(channel, lane, wire);
     if (opens) sl_impl_claim_lane(&round, SL_IMPL_OPENS);
@@ -95,41 +96,40 @@ SL_DEVICE sl_status sl_impl_meet(sl_channel channel, sl_u32 lane, sl_bool opens,
     status = sl_impl_close(&round);
     if (closes && status == SL_OK) sl_impl_mark_lane(&channel, lane, SL_IMPL_CLOSES);
   }
-  return sl_ptx_block_any(status != SL_OK) ? (sl_status)sl_ptx_load(&channel.impl.control->status)
-                                           : SL_OK;
+  return sl_impl_block_status(&channel.impl.faults, status);
 }
 
 /* sl_all_reduce by SL_IN_SWITCH. This rank keeps the first out_count elements of the result. */
-SL_DEVICE sl_status sl_impl_switch_sum(sl_channel channel, sl_filter filter, const void *in,
-                                       void *out, sl_u64 count, sl_u64 out_count, sl_type type,
-                                       sl_wire wire) {
+SL_DEVICE sl_status sl_impl_nvls_sum(sl_channel channel, sl_filter filter, const void *in,
+                                     void *out, sl_u64 count, sl_u64 out_count, sl_type type,
+                                     sl_wire wire) {
   if (!sl_impl_has_shape(&channel, wire))
-    return sl_impl_fault(&channel, SL_BAD_WIRE); /* the buffers lie elsewhere */
+    return sl_fail(channel, SL_BAD_WIRE); /* the buffers lie elsewhere */
 
-  sl_ptx_place here = sl_ptx_here();
-  sl_ranks live = channel.impl.control->live;
-  sl_u64 packs = sl_packs(count, type),
-         pass = (sl_u64)channel.impl.staging_buffers * SL_IMPL_STAGED_PACKS;
-
-  for (sl_u64 lane = here.block; lane < channel.impl.staging_buffers; lane += here.blocks) {
-    sl_u64 start = lane * SL_IMPL_STAGED_PACKS;
-    sl_u64 offset = sl_impl_slots_bytes(channel.lanes, channel.ranks, wire) + start * SL_PACK_BYTES;
-    sl_impl_staged part = {channel.impl.slots, start, 0};
+  sl_ptx_position here = sl_ptx_get_position();
+  sl_ranks live = channel.impl.faults.control->live;
+  sl_u64 packs = sl_packs(count, type);
+  sl_sweep sweep =
+      sl_impl_start_sweep(channel, (packs + SL_IMPL_STAGED_PACKS - 1) / SL_IMPL_STAGED_PACKS,
+                          channel.impl.staging_buffers, here.block, here.blocks, wire);
+  for (; sweep.index < sweep.packs; sl_impl_advance(&sweep, 0)) {
+    sl_u64 offset = sl_impl_slots_bytes(channel.lanes, channel.ranks, wire) +
+                    sweep.impl.lane * SL_IMPL_STAGED_PACKS * SL_PACK_BYTES;
+    sl_impl_staged part = {channel.impl.peers.slots, sweep.index * SL_IMPL_STAGED_PACKS,
+                           SL_IMPL_STAGED_PACKS};
+    if (packs - part.first < part.packs) part.packs = (sl_u32)(packs - part.first);
     part.staging.base += offset;
     if (part.staging.multicast != 0) part.staging.multicast += offset;
 
-    for (; part.first < packs; part.first += pass) {
-      sl_u64 left = packs - part.first;
-      part.packs = left < SL_IMPL_STAGED_PACKS ? (sl_u32)left : SL_IMPL_STAGED_PACKS;
-      sl_impl_stage(part, filter, in, count, type);
-      SL_IMPL_NO_UNROLL for (int summed = 0; summed < 2; summed++) {
-        if (summed) sl_impl_sum_shard(part, live, type);
-        sl_status status = sl_impl_meet(channel, (sl_u32)lane, !summed && part.first == start,
-                                        summed && left <= pass, wire);
-        if (status != SL_OK) return status;
-      }
-      sl_impl_unstage(part, out, out_count, type);
+    sl_impl_stage_in(part, filter, in, count, type);
+    SL_IMPL_NO_UNROLL for (int summed = 0; summed < 2; summed++) {
+      if (summed) sl_impl_sum_shard(part, live, type);
+      sl_status status = sl_impl_cross_gpu_barrier(channel, (sl_u32)sweep.impl.lane,
+                                                   !summed && sl_impl_is_first_on_lane(&sweep),
+                                                   summed && sl_impl_is_last_on_lane(&sweep), wire);
+      if (status != SL_OK) return status;
     }
+    sl_impl_stage_out(part, out, out_count, type);
   }
   return SL_OK;
 }

@@ -16,32 +16,19 @@
 #include "reduce.h"
 #include "transfer.h"
 
-/* Refuses a half whose message does not fit, before it sends anything. */
-SL_DEVICE sl_status sl_impl_admit_half(const sl_sweep *sweep, sl_u32 request) {
-  const sl_channel *channel = &sweep->impl.channel;
-  sl_status refusal = sl_impl_admit(channel, request);
-  if (refusal != SL_OK || sweep->packs <= channel->lanes) return refusal;
-  return sl_impl_refuse(channel, SL_IMPL_NEEDS_MORE_LANES, request);
-}
-
-SL_DEVICE void sl_impl_sweep_pause(sl_sweep *sweep, sl_round *round) {
-  if (sl_pause(round) != SL_OK) sweep->status = round->status;
-  sl_impl_take_lane(sweep, sweep->impl.lane + sweep->impl.threads);
-}
-
-/* Sends this rank's count elements. */
+/* The first half of an all-reduce: sends this rank's count elements. */
 SL_DEVICE sl_status sl_all_reduce_send(sl_channel channel, const void *in, sl_u64 count,
                                        sl_type type, sl_wire wire) {
   sl_sweep sweep = sl_sweep_over(channel, sl_packs(count, type), wire);
-  sl_status refusal =
-      sl_impl_admit_half(&sweep, sl_impl_transfer(sl_keep_all(), type, SL_ONE_SHOT, wire));
+  sl_status refusal = sl_require_transfer(channel, sl_keep_all(), type, SL_ONE_SHOT, wire);
+  if (refusal == SL_OK) refusal = sl_require_lanes(channel, sweep.packs);
   if (refusal != SL_OK) return refusal;
 
   while (sweep.index < sweep.packs) {
     sl_pack pack = sl_load(in, sweep.index, count, type);
     sl_round round = sl_sweep_begin(&sweep);
     sl_broadcast(&round, pack);
-    sl_impl_sweep_pause(&sweep, &round);
+    sl_sweep_pause(&sweep, &round);
   }
   return sweep.status;
 }
@@ -50,7 +37,8 @@ SL_DEVICE sl_status sl_all_reduce_send(sl_channel channel, const void *in, sl_u6
 SL_DEVICE sl_status sl_all_reduce_receive(sl_channel channel, sl_filter filter, void *out,
                                           sl_u64 count, sl_type type, sl_op op, sl_wire wire) {
   sl_sweep sweep = sl_sweep_over(channel, sl_packs(count, type), wire);
-  sl_status refusal = sl_impl_admit_half(&sweep, sl_impl_request(type, op, SL_ONE_SHOT, wire));
+  sl_status refusal = sl_require_reduction(channel, filter, type, op, SL_ONE_SHOT, wire);
+  if (refusal == SL_OK) refusal = sl_require_lanes(channel, sweep.packs);
   if (refusal != SL_OK) return refusal;
 
   while (sweep.index < sweep.packs) {
@@ -62,21 +50,17 @@ SL_DEVICE sl_status sl_all_reduce_receive(sl_channel channel, sl_filter filter, 
   return sweep.status;
 }
 
-/* Sends each rank its chunk of count elements. */
+/* The first half of an all-to-all: sends each rank its chunk of count elements. */
 SL_DEVICE sl_status sl_all_to_all_send(sl_channel channel, sl_filter filter, const void *in,
                                        sl_u64 count, sl_type type, sl_wire wire) {
   sl_sweep sweep = sl_sweep_over(channel, sl_packs(count, type), wire);
-  sl_status refusal = sl_impl_admit_half(&sweep, sl_impl_transfer(filter, type, SL_ONE_SHOT, wire));
+  sl_status refusal = sl_require_transfer(channel, filter, type, SL_ONE_SHOT, wire);
+  if (refusal == SL_OK) refusal = sl_require_lanes(channel, sweep.packs);
   if (refusal != SL_OK) return refusal;
 
-  float weight = sl_impl_own_weight(filter, channel.rank);
-  sl_impl_cut cut = sl_impl_equal_cut(count, type);
   while (sweep.index < sweep.packs) {
-    sl_impl_packs packs =
-        sl_impl_load_chunks_if(1, &channel, in, cut, sl_impl_first_in_turn(&channel), sweep.index);
-    sl_round round = sl_sweep_begin(&sweep);
-    sl_impl_send_chunks(&round, 0, packs, filter, weight, in, cut, sweep.index);
-    sl_impl_sweep_pause(&sweep, &round);
+    sl_round round = sl_sweep_scatter(&sweep, filter, in, count, type);
+    sl_sweep_pause(&sweep, &round);
   }
   return sweep.status;
 }
@@ -85,13 +69,13 @@ SL_DEVICE sl_status sl_all_to_all_send(sl_channel channel, sl_filter filter, con
 SL_DEVICE sl_status sl_all_to_all_receive(sl_channel channel, void *out, sl_u64 count, sl_type type,
                                           sl_wire wire) {
   sl_sweep sweep = sl_sweep_over(channel, sl_packs(count, type), wire);
-  sl_status refusal =
-      sl_impl_admit_half(&sweep, sl_impl_transfer(sl_keep_all(), type, SL_ONE_SHOT, wire));
+  sl_status refusal = sl_require_transfer(channel, sl_keep_all(), type, SL_ONE_SHOT, wire);
+  if (refusal == SL_OK) refusal = sl_require_lanes(channel, sweep.packs);
   if (refusal != SL_OK) return refusal;
 
   while (sweep.index < sweep.packs) {
     sl_round round = sl_resume(channel, (sl_u32)sweep.index, wire);
-    sl_impl_receive_chunks(&round, 0, out, sl_impl_equal_cut(count, type), sweep.index);
+    sl_sweep_gather(&sweep, &round, out, count, type);
     sl_sweep_end(&sweep, &round);
   }
   return sweep.status;

@@ -31,7 +31,7 @@ SL_DEVICE sl_u64 sl_impl_fold_pair(sl_u64 a, sl_u64 b, sl_impl_fold fold) {
     return sl_ptx_bits_f64(sl_ptx_fma_f64(1.0, sl_ptx_double(a), sl_ptx_double(b)));
   }
   float x = sl_ptx_float((sl_u32)a), y = sl_ptx_float((sl_u32)b);
-  return sl_ptx_bits(fold == SL_IMPL_SUM_F32 ? sl_ptx_plus(x, y) : sl_ptx_larger(x, y));
+  return sl_ptx_bits(fold == SL_IMPL_SUM_F32 ? sl_ptx_add_rn(x, y) : sl_ptx_max_f32(x, y));
 }
 
 SL_DEVICE sl_u32 sl_impl_first_lanes(sl_u32 count) {
@@ -39,7 +39,7 @@ SL_DEVICE sl_u32 sl_impl_first_lanes(sl_u32 count) {
 }
 
 SL_DEVICE float sl_impl_fold_team(float value, int width, sl_impl_fold fold) {
-  sl_u32 members = sl_impl_first_lanes((sl_u32)width) << (sl_ptx_lane() & (sl_u32)-width);
+  sl_u32 members = sl_impl_first_lanes((sl_u32)width) << (sl_ptx_laneid() & (sl_u32)-width);
   sl_u32 bits = sl_ptx_bits(value);
   SL_UNROLL for (int step = SL_IMPL_WARP / 2; step > 0; step /= 2) {
     if (step < width) {
@@ -64,7 +64,7 @@ SL_DEVICE float sl_warp_max(float value, int width) {
 
 /* Folds the values of a warp's first count lanes, which all call, into lane 0. */
 SL_DEVICE sl_u64 sl_impl_fold_lanes(sl_u64 bits, sl_u32 count, sl_impl_fold fold) {
-  sl_u32 lane = sl_ptx_lane(), members = sl_impl_first_lanes(count);
+  sl_u32 lane = sl_ptx_laneid(), members = sl_impl_first_lanes(count);
   SL_UNROLL for (sl_u32 step = SL_IMPL_WARP / 2; step > 0; step /= 2) {
     sl_bool paired = lane + step < count;
     sl_u32 source = sl_ptx_select(paired, lane + step, lane);
@@ -80,7 +80,7 @@ SL_DEVICE sl_u64 sl_impl_fold_lanes(sl_u64 bits, sl_u32 count, sl_impl_fold fold
 /* Each barrier also guards the scratch for the next call: the second keeps of_warp until it has
  * been read, and the first does that for the previous call's of_block. */
 SL_DEVICE sl_u64 sl_impl_fold_block(sl_u64 bits, sl_scratch *scratch, sl_impl_fold fold) {
-  sl_ptx_place here = sl_ptx_here();
+  sl_ptx_position here = sl_ptx_get_position();
   sl_u32 warp = here.thread / SL_IMPL_WARP, warps = (here.threads - 1) / SL_IMPL_WARP + 1;
   sl_u32 rest = here.threads - warp * SL_IMPL_WARP;
 

@@ -54,7 +54,7 @@ SL_DEVICE float sl_peak(sl_acc acc, sl_type type) {
   SL_UNROLL for (int e = 0; e < SL_MAX_ELEMENTS; e++) {
     sl_bool counts = sl_ptx_within(acc.value[e], 3.402823466e+38f);
     counts &= e < sl_elements(type);
-    peak = sl_ptx_select_f32(counts, sl_ptx_larger(peak, sl_ptx_magnitude(acc.value[e])), peak);
+    peak = sl_ptx_select_f32(counts, sl_ptx_max_f32(peak, sl_ptx_abs_f32(acc.value[e])), peak);
   }
   return peak;
 }
@@ -62,7 +62,7 @@ SL_DEVICE float sl_peak(sl_acc acc, sl_type type) {
 /* The scale of a group with this peak: peak / 448, and at least 2^-90, so that it can be divided by
  * even if the group is all zeros. */
 SL_DEVICE float sl_e4m3_scale(float peak) {
-  return sl_ptx_larger(sl_ptx_quotient(peak, SL_IMPL_E4M3_MAX), 0x1p-90f);
+  return sl_ptx_max_f32(sl_ptx_quotient(peak, SL_IMPL_E4M3_MAX), 0x1p-90f);
 }
 
 /* Every element divided by scale, and rounded to the nearest e4m3, ties to even. A quotient that is
@@ -126,10 +126,11 @@ SL_DEVICE void sl_e4m3_store(void *row, sl_u64 index, sl_u64 count, sl_type type
 
 /* Quantises a row of count values in global memory, and writes 1 scale or one for each group, or
  * reads 1. Every thread of the block must call. It starts with a barrier, so the block may have
- * just written the row. codes must not overlap the row. Constant: type, scaling. */
+ * just written the row. codes must not overlap the row.
+ * Constant: type, scaling. */
 SL_DEVICE void sl_e4m3_quantize_row(const void *row, void *codes, float *scales, sl_u32 count,
                                     sl_type type, sl_scaling scaling, sl_scratch *scratch) {
-  sl_ptx_place here = sl_ptx_here();
+  sl_ptx_position here = sl_ptx_get_position();
   sl_u32 packs = (sl_u32)sl_packs(count, type);
 
   /* A team of threads takes a span of packs. Threads that fill no team stay idle. */
@@ -146,7 +147,7 @@ SL_DEVICE void sl_e4m3_quantize_row(const void *row, void *codes, float *scales,
     sl_u32 first = s * span + member, end = (s + 1) * span;
     float peak = 0.0f;
     SL_IMPL_NO_UNROLL for (sl_u32 i = first; i < end && scaling != SL_PER_TENSOR; i += width) {
-      peak = sl_ptx_larger(peak, sl_peak(sl_widen(sl_load(row, i, count, type), type), type));
+      peak = sl_ptx_max_f32(peak, sl_peak(sl_widen(sl_load(row, i, count, type), type), type));
     }
     peak = scaling == SL_PER_GROUP ? sl_warp_max(peak, (int)width) : sl_block_max(peak, scratch);
 

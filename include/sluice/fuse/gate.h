@@ -23,7 +23,7 @@ typedef struct sl_pick {
 #define SL_IMPL_NO_ID 0xFFFFFFFFU
 
 /* What one lane knows of the token. */
-typedef struct sl_impl_gate_seat {
+typedef struct sl_impl_gate_lane {
   sl_gate gate;
   const void *logits;
   sl_type type;
@@ -32,7 +32,7 @@ typedef struct sl_impl_gate_seat {
   sl_u32 group, member;
   sl_bool active;   /* the group exists, and is not ruled out */
   float top, total; /* for a softmax: the largest logit, and the sum of exp(logit - top) */
-} sl_impl_gate_seat;
+} sl_impl_gate_lane;
 
 typedef struct sl_impl_gate_chunk {
   float of[SL_IMPL_GATE_CHUNK];
@@ -40,7 +40,7 @@ typedef struct sl_impl_gate_chunk {
 
 /* Keys order as their numbers do, and both zeros have one. 0 is for NaN, and for no candidate. */
 SL_DEVICE sl_u32 sl_impl_gate_key(float value) {
-  sl_u32 bits = sl_ptx_bits(sl_ptx_plus(value, 0.0f));
+  sl_u32 bits = sl_ptx_bits(sl_ptx_add_rn(value, 0.0f));
   return sl_ptx_select(sl_ptx_is_number(value), bits ^ ((0 - (bits >> 31)) | SL_PTX_SIGN_BIT), 0);
 }
 
@@ -48,30 +48,30 @@ SL_DEVICE float sl_impl_keyed_value(sl_u32 key) {
   return sl_ptx_float(key ^ (((key >> 31) - 1) | SL_PTX_SIGN_BIT));
 }
 
-SL_DEVICE sl_impl_gate_seat sl_impl_take_seat(sl_gate gate, const void *logits, sl_type type) {
+SL_DEVICE sl_impl_gate_lane sl_impl_gate_lane_of(sl_gate gate, const void *logits, sl_type type) {
   if (gate.top_groups == gate.groups) gate.groups = gate.top_groups = 1;
   int groups = gate.groups;
   int shift = (groups <= 1) + (groups <= 2) + (groups <= 4) + (groups <= 8) + (groups <= 16);
-  sl_impl_gate_seat seat;
-  seat.gate = gate;
-  seat.logits = logits;
-  seat.type = type;
-  seat.size = (sl_u32)gate.experts / (sl_u32)groups;
-  seat.width = 1U << shift;
-  seat.group = sl_ptx_lane() >> shift;
-  seat.member = sl_ptx_lane() & (seat.width - 1);
-  seat.active = seat.group < (sl_u32)groups;
-  seat.top = sl_ptx_float(SL_PTX_SIGN_BIT | SL_PTX_INFINITY_BITS);
-  seat.total = 0.0f;
-  return seat;
+  sl_impl_gate_lane lane;
+  lane.gate = gate;
+  lane.logits = logits;
+  lane.type = type;
+  lane.size = (sl_u32)gate.experts / (sl_u32)groups;
+  lane.width = 1U << shift;
+  lane.group = sl_ptx_laneid() >> shift;
+  lane.member = sl_ptx_laneid() & (lane.width - 1);
+  lane.active = lane.group < (sl_u32)groups;
+  lane.top = sl_ptx_float(SL_PTX_SIGN_BIT | SL_PTX_INFINITY_BITS);
+  lane.total = 0.0f;
+  return lane;
 }
 
 /* This lane's j-th expert in the chunk that starts at place `at` of its group, or SL_IMPL_NO_ID. */
-SL_DEVICE sl_u32 sl_impl_gate_expert(const sl_impl_gate_seat *seat, sl_u32 at, int j) {
-  sl_u32 place = at + (sl_u32)j * seat->width + seat->member;
-  sl_bool exists = seat->active;
-  exists &= place < seat->size;
-  return sl_ptx_select(exists, seat->group * seat->size + place, SL_IMPL_NO_ID);
+SL_DEVICE sl_u32 sl_impl_gate_expert(const sl_impl_gate_lane *lane, sl_u32 at, int j) {
+  sl_u32 place = at + (sl_u32)j * lane->width + lane->member;
+  sl_bool exists = lane->active;
+  exists &= place < lane->size;
+  return sl_ptx_select(exists, lane->group * lane->size + place, SL_IMPL_NO_ID);
 }
 
 /* values[id], or NaN for SL_IMPL_NO_ID. */
@@ -87,132 +87,133 @@ SL_DEVICE float sl_impl_value_of(const void *values, sl_type type, sl_u32 id) {
   return sl_ptx_select_f32(id == SL_IMPL_NO_ID, sl_ptx_float(SL_PTX_NAN_BITS), value);
 }
 
-SL_DEVICE sl_impl_gate_chunk sl_impl_read_chunk(const sl_impl_gate_seat *seat, const void *values,
+SL_DEVICE sl_impl_gate_chunk sl_impl_read_chunk(const sl_impl_gate_lane *lane, const void *values,
                                                 sl_type type, sl_u32 at) {
   sl_impl_gate_chunk chunk;
   SL_UNROLL for (int j = 0; j < SL_IMPL_GATE_CHUNK; j++) {
-    chunk.of[j] = sl_impl_value_of(values, type, sl_impl_gate_expert(seat, at, j));
+    chunk.of[j] = sl_impl_value_of(values, type, sl_impl_gate_expert(lane, at, j));
   }
   return chunk;
 }
 
 /* exp(value - top), where equal infinities are no distance apart. */
 SL_DEVICE float sl_impl_exp_below(float value, float top) {
-  float distance = sl_ptx_plus(value, sl_ptx_negate(top));
+  float distance = sl_ptx_add_rn(value, sl_ptx_neg_f32(top));
   distance = sl_ptx_select_f32(sl_ptx_bits(value) == sl_ptx_bits(top), 0.0f, distance);
   return sl_ptx_exp2(sl_ptx_mul(distance, 1.442695041f));
 }
 
 /* Finds top and total, over the logits that are not NaN. */
-SL_DEVICE void sl_impl_prepare_softmax(sl_impl_gate_seat *seat) {
-  SL_IMPL_NO_UNROLL for (sl_u32 at = 0; at < seat->size; at += SL_IMPL_GATE_CHUNK * seat->width) {
-    sl_impl_gate_chunk logits = sl_impl_read_chunk(seat, seat->logits, seat->type, at);
-    float top = seat->top;
-    SL_UNROLL for (int j = 0; j < SL_IMPL_GATE_CHUNK; j++) top = sl_ptx_larger(top, logits.of[j]);
+SL_DEVICE void sl_impl_prepare_softmax(sl_impl_gate_lane *lane) {
+  SL_IMPL_NO_UNROLL for (sl_u32 at = 0; at < lane->size; at += SL_IMPL_GATE_CHUNK * lane->width) {
+    sl_impl_gate_chunk logits = sl_impl_read_chunk(lane, lane->logits, lane->type, at);
+    float top = lane->top;
+    SL_UNROLL for (int j = 0; j < SL_IMPL_GATE_CHUNK; j++) top = sl_ptx_max_f32(top, logits.of[j]);
     top = sl_impl_keyed_value(sl_ptx_warp_max(sl_impl_gate_key(top)));
-    seat->total = sl_ptx_mul(seat->total, sl_impl_exp_below(seat->top, top));
-    seat->top = top;
+    lane->total = sl_ptx_mul(lane->total, sl_impl_exp_below(lane->top, top));
+    lane->top = top;
     SL_UNROLL for (int j = 0; j < SL_IMPL_GATE_CHUNK; j++) {
       float term = sl_impl_exp_below(logits.of[j], top);
-      seat->total = sl_ptx_add_if(sl_ptx_is_number(term), term, seat->total);
+      lane->total = sl_ptx_add_if(sl_ptx_is_number(term), term, lane->total);
     }
   }
-  seat->total = sl_warp_sum(seat->total, SL_IMPL_WARP);
+  lane->total = sl_warp_sum(lane->total, SL_IMPL_WARP);
 }
 
 /* From 0 to 1, or NaN for NaN. A sigmoid is the softmax of the logit and 0. */
-SL_DEVICE float sl_impl_gate_score(const sl_impl_gate_seat *seat, float logit) {
-  if (seat->gate.scoring == SL_SOFTMAX) {
-    return sl_ptx_quotient(sl_impl_exp_below(logit, seat->top), seat->total);
+SL_DEVICE float sl_impl_gate_score(const sl_impl_gate_lane *lane, float logit) {
+  if (lane->gate.scoring == SL_SOFTMAX) {
+    return sl_ptx_quotient(sl_impl_exp_below(logit, lane->top), lane->total);
   }
-  float lesser = sl_impl_exp_below(sl_ptx_negate(sl_ptx_magnitude(logit)), 0.0f);
+  float lesser = sl_impl_exp_below(sl_ptx_neg_f32(sl_ptx_abs_f32(logit)), 0.0f);
   sl_bool negative = (sl_ptx_bits(logit) & SL_PTX_SIGN_BIT) != 0;
-  return sl_ptx_quotient(sl_ptx_select_f32(negative, lesser, 1.0f), sl_ptx_plus(1.0f, lesser));
+  return sl_ptx_quotient(sl_ptx_select_f32(negative, lesser, 1.0f), sl_ptx_add_rn(1.0f, lesser));
 }
 
-SL_DEVICE sl_impl_gate_chunk sl_impl_biased_scores(const sl_impl_gate_seat *seat, sl_u32 at) {
-  sl_impl_gate_chunk chunk = sl_impl_read_chunk(seat, seat->logits, seat->type, at), bias = {{0}};
-  if (seat->gate.bias != 0) bias = sl_impl_read_chunk(seat, seat->gate.bias, SL_F32, at);
+SL_DEVICE sl_impl_gate_chunk sl_impl_biased_scores(const sl_impl_gate_lane *lane, sl_u32 at) {
+  sl_impl_gate_chunk chunk = sl_impl_read_chunk(lane, lane->logits, lane->type, at), bias = {{0}};
+  if (lane->gate.bias != 0) bias = sl_impl_read_chunk(lane, lane->gate.bias, SL_F32, at);
   SL_UNROLL for (int j = 0; j < SL_IMPL_GATE_CHUNK; j++) {
-    chunk.of[j] = sl_ptx_plus(sl_impl_gate_score(seat, chunk.of[j]), bias.of[j]);
+    chunk.of[j] = sl_ptx_add_rn(sl_impl_gate_score(lane, chunk.of[j]), bias.of[j]);
   }
   return chunk;
 }
 
 /* The key of the score of this lane's group. One with a single candidate has that one's score. */
-SL_DEVICE sl_u32 sl_impl_group_key(const sl_impl_gate_seat *seat) {
+SL_DEVICE sl_u32 sl_impl_group_key(const sl_impl_gate_lane *lane) {
   sl_u32 best = 0, second = 0;
-  SL_IMPL_NO_UNROLL for (sl_u32 at = 0; at < seat->size; at += SL_IMPL_GATE_CHUNK * seat->width) {
-    sl_impl_gate_chunk scores = sl_impl_biased_scores(seat, at);
+  SL_IMPL_NO_UNROLL for (sl_u32 at = 0; at < lane->size; at += SL_IMPL_GATE_CHUNK * lane->width) {
+    sl_impl_gate_chunk scores = sl_impl_biased_scores(lane, at);
     SL_UNROLL for (int j = 0; j < SL_IMPL_GATE_CHUNK; j++) {
       sl_u32 key = sl_impl_gate_key(scores.of[j]);
-      second = sl_ptx_max(second, sl_ptx_least(best, key));
-      best = sl_ptx_max(best, key);
+      second = sl_ptx_max_u32(second, sl_ptx_min_u32(best, key));
+      best = sl_ptx_max_u32(best, key);
     }
   }
   SL_UNROLL for (sl_u32 step = 1; step < SL_IMPL_WARP; step *= 2) {
-    if (step < seat->width) {
+    if (step < lane->width) {
       sl_u32 their_best = sl_ptx_shuffle_xor(SL_IMPL_WHOLE_WARP, best, step);
       sl_u32 their_second = sl_ptx_shuffle_xor(SL_IMPL_WHOLE_WARP, second, step);
-      second = sl_ptx_max(sl_ptx_max(second, their_second), sl_ptx_least(best, their_best));
-      best = sl_ptx_max(best, their_best);
+      second =
+          sl_ptx_max_u32(sl_ptx_max_u32(second, their_second), sl_ptx_min_u32(best, their_best));
+      best = sl_ptx_max_u32(best, their_best);
     }
   }
   return sl_impl_gate_key(
       sl_ptx_add_if(second != 0, sl_impl_keyed_value(second), sl_impl_keyed_value(best)));
 }
 
-SL_DEVICE void sl_impl_rule_out_groups(sl_impl_gate_seat *seat) {
-  sl_u32 mine = sl_impl_group_key(seat), ahead = 0;
-  for (sl_u32 group = 0; group < (sl_u32)seat->gate.groups; group++) {
-    sl_u32 theirs = sl_ptx_shuffle(SL_IMPL_WHOLE_WARP, mine, group * seat->width);
-    ahead += (sl_u32)(theirs > mine) | ((sl_u32)(theirs == mine) & (sl_u32)(group < seat->group));
+SL_DEVICE void sl_impl_rule_out_groups(sl_impl_gate_lane *lane) {
+  sl_u32 mine = sl_impl_group_key(lane), ahead = 0;
+  for (sl_u32 group = 0; group < (sl_u32)lane->gate.groups; group++) {
+    sl_u32 theirs = sl_ptx_shuffle(SL_IMPL_WHOLE_WARP, mine, group * lane->width);
+    ahead += (sl_u32)(theirs > mine) | ((sl_u32)(theirs == mine) & (sl_u32)(group < lane->group));
   }
-  seat->active &= ahead < (sl_u32)seat->gate.top_groups;
+  lane->active &= ahead < (sl_u32)lane->gate.top_groups;
 }
 
 /* The id of the expert whose place is this lane's number, or SL_IMPL_NO_ID. */
-SL_DEVICE sl_u32 sl_impl_gate_choose(const sl_impl_gate_seat *seat) {
+SL_DEVICE sl_u32 sl_impl_gate_choose(const sl_impl_gate_lane *lane) {
   sl_u32 held_key = 0, held_id = SL_IMPL_NO_ID;
-  SL_IMPL_NO_UNROLL for (sl_u32 at = 0; at < seat->size; at += SL_IMPL_GATE_CHUNK * seat->width) {
+  SL_IMPL_NO_UNROLL for (sl_u32 at = 0; at < lane->size; at += SL_IMPL_GATE_CHUNK * lane->width) {
     /* Logits order as unbiased scores do, without the ties that rounding makes. */
-    sl_impl_gate_chunk merits = seat->gate.bias != 0
-                                    ? sl_impl_biased_scores(seat, at)
-                                    : sl_impl_read_chunk(seat, seat->logits, seat->type, at);
+    sl_impl_gate_chunk merits = lane->gate.bias != 0
+                                    ? sl_impl_biased_scores(lane, at)
+                                    : sl_impl_read_chunk(lane, lane->logits, lane->type, at);
     sl_u32 key[SL_IMPL_GATE_CHUNK + 1], id[SL_IMPL_GATE_CHUNK + 1];
     SL_UNROLL for (int j = 0; j < SL_IMPL_GATE_CHUNK; j++) {
       key[j] = sl_impl_gate_key(merits.of[j]);
-      id[j] = sl_impl_gate_expert(seat, at, j);
+      id[j] = sl_impl_gate_expert(lane, at, j);
     }
     key[SL_IMPL_GATE_CHUNK] = held_key;
     id[SL_IMPL_GATE_CHUNK] = held_id;
 
-    SL_IMPL_NO_UNROLL for (sl_u32 place = 0; place < (sl_u32)seat->gate.top_k; place++) {
+    SL_IMPL_NO_UNROLL for (sl_u32 place = 0; place < (sl_u32)lane->gate.top_k; place++) {
       sl_u32 best = 0, winner = SL_IMPL_NO_ID;
-      SL_UNROLL for (int j = 0; j <= SL_IMPL_GATE_CHUNK; j++) best = sl_ptx_max(best, key[j]);
+      SL_UNROLL for (int j = 0; j <= SL_IMPL_GATE_CHUNK; j++) best = sl_ptx_max_u32(best, key[j]);
       best = sl_ptx_warp_max(best);
       SL_UNROLL for (int j = 0; j <= SL_IMPL_GATE_CHUNK; j++) {
-        winner = sl_ptx_select(key[j] == best, sl_ptx_least(winner, id[j]), winner);
+        winner = sl_ptx_select(key[j] == best, sl_ptx_min_u32(winner, id[j]), winner);
       }
       winner = sl_ptx_warp_min(winner);
       SL_UNROLL for (int j = 0; j <= SL_IMPL_GATE_CHUNK; j++) {
         key[j] = sl_ptx_select(id[j] == winner, 0, key[j]);
       }
-      held_key = sl_ptx_select(place == sl_ptx_lane(), best, held_key);
-      held_id = sl_ptx_select(place == sl_ptx_lane(), winner, held_id);
+      held_key = sl_ptx_select(place == sl_ptx_laneid(), best, held_key);
+      held_id = sl_ptx_select(place == sl_ptx_laneid(), winner, held_id);
     }
   }
   return sl_ptx_select(held_key != 0, held_id, SL_IMPL_NO_ID);
 }
 
-SL_DEVICE float sl_impl_gate_weigh(const sl_impl_gate_seat *seat, sl_u32 id) {
-  float score = sl_impl_gate_score(seat, sl_impl_value_of(seat->logits, seat->type, id));
+SL_DEVICE float sl_impl_gate_weigh(const sl_impl_gate_lane *lane, sl_u32 id) {
+  float score = sl_impl_gate_score(lane, sl_impl_value_of(lane->logits, lane->type, id));
   score = sl_ptx_select_f32(id == SL_IMPL_NO_ID, 0.0f, score);
-  if (seat->gate.renormalize) {
+  if (lane->gate.renormalize) {
     score = sl_ptx_mul(score, 0x1p64f); /* so that the sum is normal, unless it is zero */
-    score = sl_ptx_quotient(score, sl_ptx_larger(sl_warp_sum(score, SL_IMPL_WARP), 0x1p-126f));
+    score = sl_ptx_quotient(score, sl_ptx_max_f32(sl_warp_sum(score, SL_IMPL_WARP), 0x1p-126f));
   }
-  return sl_ptx_mul(score, seat->gate.scale);
+  return sl_ptx_mul(score, lane->gate.scale);
 }
 
 /* Chooses a token's experts, and gives lane j the j-th best. All 32 lanes call with the same
@@ -224,17 +225,17 @@ SL_DEVICE float sl_impl_gate_weigh(const sl_impl_gate_seat *seat, sl_u32 id) {
  * Constant: type, and any member of gate. */
 SL_DEVICE sl_pick sl_top_k(sl_gate gate, const void *logits, sl_type type) {
   sl_pick pick = {-1, 0.0f, SL_INVALID};
-  sl_ptx_place here = sl_ptx_here();
+  sl_ptx_position here = sl_ptx_get_position();
   if (sl_impl_gate_broken_rule(gate) != 0 || logits == 0) return pick;
   if (type != SL_F32 && type != SL_F16 && type != SL_BF16) return pick;
   if ((here.thread | (SL_IMPL_WARP - 1)) >= here.threads) return pick;
 
-  sl_impl_gate_seat seat = sl_impl_take_seat(gate, logits, type);
-  if (gate.scoring == SL_SOFTMAX) sl_impl_prepare_softmax(&seat);
-  if (seat.gate.groups > 1) sl_impl_rule_out_groups(&seat);
-  sl_u32 id = sl_impl_gate_choose(&seat);
+  sl_impl_gate_lane lane = sl_impl_gate_lane_of(gate, logits, type);
+  if (gate.scoring == SL_SOFTMAX) sl_impl_prepare_softmax(&lane);
+  if (lane.gate.groups > 1) sl_impl_rule_out_groups(&lane);
+  sl_u32 id = sl_impl_gate_choose(&lane);
   pick.id = (int)id;
-  pick.weight = sl_impl_gate_weigh(&seat, id);
+  pick.weight = sl_impl_gate_weigh(&lane, id);
   pick.status = SL_OK;
   return pick;
 }

@@ -14,6 +14,7 @@
 /* How logits become scores. */
 typedef enum sl_scoring { SL_SOFTMAX, SL_SIGMOID } sl_scoring;
 
+/* The settings of a top-k gate. */
 typedef struct sl_gate {
   int experts;
   int top_k; /* 1 to 32 */
@@ -25,7 +26,8 @@ typedef struct sl_gate {
   const float *bias;   /* one per expert, or null: it sways the choice, and is in no weight */
 } sl_gate;
 
-/* The top_k largest of a softmax over all experts, with their scores as weights. */
+/* The top_k largest of a softmax over all experts, with their scores as weights: one group, no
+ * bias, no renormalisation and a scale of 1. */
 SL_IMPL_ANYWHERE sl_gate sl_gate_defaults(int experts, int top_k) {
   sl_gate gate = {experts, top_k, SL_SOFTMAX, 1, 1, 0, 1.0f, 0};
   return gate;

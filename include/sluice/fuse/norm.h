@@ -2,9 +2,10 @@
  *
  *   for each of this thread's packs i:
  *     residual[i] = sl_add_residual(sl_widen(sum[i], SL_BF16), residual[i], SL_BF16);
- *   float factor = sl_rms_factor(sl_row_squares(residual, hidden, SL_BF16, &scratch), hidden,
- * 1e-6f); for each of this thread's packs i: out[i] = sl_narrow(sl_normalize(residual[i], gain[i],
- * SL_BF16, factor), SL_BF16);
+ *   float squares = sl_row_squares(residual, hidden, SL_BF16, &scratch);
+ *   float factor = sl_rms_factor(squares, hidden, 1e-6f);
+ *   for each of this thread's packs i:
+ *     out[i] = sl_narrow(sl_normalize(residual[i], gain[i], SL_BF16, factor), SL_BF16);
  *
  * The norm is that of the residual as stored. Elements past a row's end must be zero, as sl_load
  * leaves them. type is SL_F32, SL_F16 or SL_BF16. No branch depends on a value. */
@@ -19,7 +20,7 @@
 SL_DEVICE sl_pack sl_add_residual(sl_acc sum, sl_pack residual, sl_type type) {
   sl_acc wide = sl_widen(residual, type);
   SL_UNROLL for (int e = 0; e < SL_MAX_ELEMENTS; e++) {
-    wide.value[e] = sl_ptx_plus(sum.value[e], wide.value[e]);
+    wide.value[e] = sl_ptx_add_rn(sum.value[e], wide.value[e]);
   }
   return sl_narrow(wide, type);
 }
@@ -63,9 +64,10 @@ SL_DEVICE float sl_impl_squares_alone(const void *row, sl_u32 first, sl_u32 coun
  * block. Each 32 packs are summed as sl_warp_sum does it, every 32nd of those sums are added in
  * turn, and sl_warp_sum's tree joins the results. Up to 1024 packs that is sl_block_sum with a
  * thread for each. Every thread of the block must call. It starts with a barrier, so the block may
- * have just written the row. Constant: type. */
+ * have just written the row.
+ * Constant: type. */
 SL_DEVICE float sl_row_squares(const void *row, sl_u32 count, sl_type type, sl_scratch *scratch) {
-  sl_ptx_place here = sl_ptx_here();
+  sl_ptx_position here = sl_ptx_get_position();
   sl_bool alone = here.threads < SL_IMPL_WARP;
   sl_u32 width = alone ? 1 : SL_IMPL_WARP, teams = here.threads / width, team = here.thread / width;
   sl_ptx_block_sync();
@@ -73,10 +75,10 @@ SL_DEVICE float sl_row_squares(const void *row, sl_u32 count, sl_type type, sl_s
     float sum = 0;
     SL_IMPL_NO_UNROLL for (sl_u32 first = j * SL_IMPL_WARP; first < sl_packs(count, type);
                            first += SL_IMPL_WARP * SL_IMPL_WARP) {
-      sum = sl_ptx_plus(
+      sum = sl_ptx_add_rn(
           sum, alone ? sl_impl_squares_alone(row, first, count, type)
                      : sl_warp_sum(sl_add_squares(
-                                       0, sl_load(row, first + sl_ptx_lane(), count, type), type),
+                                       0, sl_load(row, first + sl_ptx_laneid(), count, type), type),
                                    SL_IMPL_WARP));
     }
     if (here.thread % width == 0) scratch->impl.of_warp[j] = sl_ptx_bits(sum);
@@ -88,7 +90,7 @@ SL_DEVICE float sl_row_squares(const void *row, sl_u32 count, sl_type type, sl_s
   sl_ptx_block_sync(); /* frees the scratch for the next call */
   SL_UNROLL for (int step = SL_IMPL_WARP / 2; step > 0; step /= 2) {
     SL_UNROLL for (int j = 0; j < SL_IMPL_WARP / 2; j++) {
-      if (j < step) sums[j] = sl_ptx_plus(sums[j], sums[j + step]);
+      if (j < step) sums[j] = sl_ptx_add_rn(sums[j], sums[j + step]);
     }
   }
   return sums[0];
@@ -96,7 +98,7 @@ SL_DEVICE float sl_row_squares(const void *row, sl_u32 count, sl_type type, sl_s
 
 /* 1 / sqrt(squares / count + epsilon), where squares is over a whole row of count elements. */
 SL_DEVICE float sl_rms_factor(float squares, sl_u32 count, float epsilon) {
-  return sl_ptx_rsqrt(sl_ptx_mul_add(squares, sl_ptx_reciprocal((float)count), epsilon));
+  return sl_ptx_rsqrt(sl_ptx_fma_rn(squares, sl_ptx_reciprocal((float)count), epsilon));
 }
 
 SL_DEVICE sl_acc sl_impl_scale(sl_acc x, float factor, sl_acc gain) {

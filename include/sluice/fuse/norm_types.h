@@ -19,7 +19,7 @@ typedef enum sl_scaling {
 /* Residual add and RMSNorm over rows of `hidden` values that follow each other with no gap. Zero
  * it, then set what is needed. Pointers are to device memory, aligned to their element. */
 typedef struct sl_norm {
-  sl_u32 tokens;
+  sl_u32 tokens; /* with 0 nothing is done */
   sl_u32 hidden;
   float epsilon;
   const void *gain;     /* one row */

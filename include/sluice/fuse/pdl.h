@@ -1,5 +1,5 @@
-/* Hooks for programmatic dependent launch, by which a kernel starts before the previous one of its
- * stream has finished. The kit never calls them itself, and below sm_90 they do nothing.
+/* Hooks for programmatic dependent launch (PDL), by which a kernel starts before the previous one
+ * of its stream has finished. The kit never calls them itself, and below sm_90 they do nothing.
  *
  *   sl_launch_trigger();                 the next kernel may start
  *   sl_pack gain = sl_load(...);         what no earlier kernel writes

@@ -6,7 +6,7 @@
 
 #include "../base/ranks.h"
 #include "owner.h"
-#include "refusal.h"
+#include "reasons.h"
 
 /* A channel's first fault on one rank. */
 typedef struct sl_fault {
@@ -17,69 +17,6 @@ typedef struct sl_fault {
   sl_ranks missing_nodes; /* the nodes that any link gave up on */
   sl_bool on_link;        /* it happened in a hop: lane is the link, and epoch counts hops */
 } sl_fault;
-
-#define SL_IMPL_NO_MATCH \
-  "the kernel's wire format, or the number given to sl_with_ranks, is not the channel's"
-
-SL_IMPL_HOST const char *sl_impl_why_no_match(const sl_owner *owner) {
-  if (owner->channel.wire == SL_COUNTED)
-    return SL_IMPL_NO_MATCH "; an SL_COUNTED channel serves only sl_line_sum and SL_ATOMIC";
-  return owner->multicast ? SL_IMPL_NO_MATCH ", or sl_require_multicast met a dropped rank"
-                          : SL_IMPL_NO_MATCH ", or sl_require_multicast met a channel with none";
-}
-
-SL_IMPL_HOST const char *sl_impl_cause(const sl_owner *owner, const sl_fault *fault,
-                                       sl_bool on_tile) {
-  if (on_tile) {
-    if (fault->status == SL_BAD_ORDER)
-      return "a tile's steps are send, wait, receive and relay, in every thread, and then next; "
-             "above 8 ranks no other tile may wait before its receives";
-    if (fault->status == SL_LANE_BUSY)
-      return "two launches use the tiles at once, or one left its walk early";
-    if (fault->status == SL_LANE_REUSED) return "one launch walked the channel's tiles twice";
-  }
-  if (fault->on_link) {
-    if (fault->status == SL_BAD_LANE) return "the link is past net.links";
-    if (fault->status == SL_BAD_PEER) return "a put named its own node, or one past net.nodes";
-    if (fault->status == SL_BAD_ORDER) return "a node was put to twice, or after the wait";
-    if (fault->status == SL_BAD_INDEX) return "a put does not fit the outbox or the inbox";
-  }
-  const char *cause = "a router with SL_DROP_RANK or SL_DROP_ALL has no router.clean";
-  if (fault->status == SL_TIMEOUT) cause = "the wait passed its deadline";
-  if (fault->status == SL_ABORTED) cause = "the host aborted the wait";
-  if (fault->status == SL_BAD_LANE)
-    cause = owner->channel.lanes != 0 ? "the lane is past the channel's end"
-                                      : "the channel has no lanes; plan it for SL_FORM_ROUNDS too";
-  if (fault->status == SL_MISMATCH) cause = "what one rank sends is not what its peer expects";
-  if (fault->status == SL_BAD_WIRE) cause = sl_impl_why_no_match(owner);
-  if (fault->status == SL_BAD_PEER)
-    cause = "a call named a rank that the channel does not have, or a root that is dropped";
-  if (fault->status == SL_LANE_BUSY)
-    cause = "two launches use the lane at once, or one left it open";
-  if (fault->status == SL_LANE_REUSED) cause = "one launch began the lane twice; use sl_next";
-  if (fault->status == SL_TOO_MANY_TOKENS)
-    cause = "the call has more than config.max_tokens tokens";
-  if (fault->status == SL_BAD_INDEX)
-    cause = "a token is past the call's tokens, or a pack past moe.packs";
-  if (fault->status == SL_BAD_TYPE)
-    cause = "the kernel's rows do not match config.type and config.fp8";
-  if (fault->status == SL_BAD_TICKET)
-    cause = "a row was returned for a ticket that this rank did not receive in this call";
-  if (fault->status == SL_BAD_STEP) {
-    cause =
-        "the MoE steps are out of order: begin and send, receive once, then in later kernels "
-        "return, combine and end";
-  }
-  if (fault->status == SL_NOT_ONCE) {
-    cause = "a pack was sent, returned or combined twice, or left out of an earlier call's combine";
-  }
-  if (fault->status == SL_BAD_ORDER) {
-    cause =
-        "a peer was sent to twice or after a receive, a batch was taken out of turn, or a receive "
-        "half had no send half";
-  }
-  return cause;
-}
 
 #define SL_IMPL_LIST_BYTES (sizeof "; nothing came from rank" + sizeof " 127" * SL_MAX_RANKS)
 
@@ -95,27 +32,50 @@ SL_IMPL_HOST void sl_impl_list_missing(char list[SL_IMPL_LIST_BYTES], const char
   }
 }
 
-SL_IMPL_HOST sl_status sl_impl_describe(const char *who, const sl_owner *owner,
-                                        const sl_fault *fault, sl_bool on_tile) {
-  const char *cause = sl_impl_cause(owner, fault, on_tile);
-  char nodes[SL_IMPL_LIST_BYTES], ranks[SL_IMPL_LIST_BYTES];
-  sl_impl_list_missing(nodes, "nothing came from node", fault->missing_nodes);
+#define SL_IMPL_PLACE_BYTES 128
+
+/* Writes the start of a message: the rank, and where on it the fault happened. */
+SL_IMPL_HOST void sl_impl_name_place(char place[SL_IMPL_PLACE_BYTES], const sl_owner *owner,
+                                     const sl_impl_control *record) {
+  const sl_channel *channel = &owner->channel;
+  if (owner->impl.kind == SL_IMPL_NET) place += sprintf(place, "node %d, ", owner->impl.node);
+  place += sprintf(place, "rank %d", channel->rank);
+  switch ((sl_impl_site)record->site) {
+    case SL_IMPL_ON_CHANNEL:
+    case SL_IMPL_IN_REQUEST:
+      break;
+    case SL_IMPL_ON_LANE:
+      place +=
+          sprintf(place, ", lane %u of %u, round %u", record->lane, channel->lanes, record->epoch);
+      break;
+    case SL_IMPL_ON_TILE:
+      place +=
+          sprintf(place, ", tile %u of %u, round %u", record->lane, channel->tiles, record->epoch);
+      break;
+    case SL_IMPL_ON_LINK:
+      place += sprintf(place, ", link %u, hop %u", record->lane, record->epoch);
+      break;
+    case SL_IMPL_IN_CALL:
+      place += sprintf(place, ", call %u", record->epoch);
+      break;
+  }
+  memcpy(place, ": ", sizeof ": ");
+}
+
+SL_IMPL_HOST sl_status sl_impl_describe(const sl_owner *owner, const sl_impl_control *record) {
+  sl_impl_reason reason = (sl_impl_reason)record->reason;
+  char place[SL_IMPL_PLACE_BYTES], nodes[SL_IMPL_LIST_BYTES], ranks[SL_IMPL_LIST_BYTES];
+  sl_impl_name_place(place, owner, record);
+  if (record->site == SL_IMPL_IN_REQUEST) return sl_impl_explain(place, reason, record->lane);
+
+  if (reason == SL_IMPL_LANE_PAST_END && owner->channel.lanes == 0) reason = SL_IMPL_NO_LANES;
+  if (reason == SL_IMPL_WRONG_SHAPE && owner->channel.wire == SL_COUNTED)
+    reason = SL_IMPL_COUNTED_ONLY;
+  sl_impl_list_missing(nodes, "nothing came from node", record->missing_nodes);
   sl_impl_list_missing(
-      ranks, fault->status == SL_MISMATCH ? "compare with rank" : "nothing came from rank",
-      fault->missing);
-  if (fault->on_link) {
-    return sl_impl_fail(fault->status, "%s, link %u, hop %u: %s%s%s", who, fault->lane,
-                        fault->epoch, cause, nodes, ranks);
-  }
-  if (owner->impl.nodes == 0 && owner->impl.extent.bytes > owner->impl.extent.annex_at) {
-    /* Only an MoE buffer has an annex and no network. It has calls, and no lanes. */
-    return sl_impl_fail(fault->status, "%s, call %u: %s%s", who, fault->epoch, cause, ranks);
-  }
-  if (!on_tile && owner->channel.lanes == 0)
-    return sl_impl_fail(fault->status, "%s: %s%s", who, cause, ranks);
-  return sl_impl_fail(fault->status, "%s, %s %u of %u, round %u: %s%s%s", who,
-                      on_tile ? "tile" : "lane", fault->lane,
-                      on_tile ? owner->channel.tiles : owner->channel.lanes, fault->epoch, cause,
+      ranks, reason == SL_IMPL_HEADERS_DIFFER ? "compare with rank" : "nothing came from rank",
+      record->missing);
+  return sl_impl_fail((sl_status)record->status, "%s%s%s%s", place, sl_impl_reason_text(reason),
                       nodes, ranks);
 }
 
@@ -133,27 +93,18 @@ SL_IMPL_HOST sl_status sl_check(const sl_owner *owner, sl_fault *fault) {
   sl_impl_control control;
   memset(&control, 0, sizeof control);
   int before = sl_impl_switch_device(owner->impl.device);
-  sl_status status = sl_impl_write_now(&control, owner->channel.impl.control, 0, sizeof control,
-                                       "read the fault record");
+  sl_status status = sl_impl_copy_now(&control, owner->channel.impl.faults.control, 0,
+                                      sizeof control, "read the fault record");
   sl_impl_switch_device(before);
   if (status != SL_OK) return status;
 
   fault->status = (sl_status)control.status;
-  fault->lane = control.lane;
+  fault->lane = control.site == SL_IMPL_IN_REQUEST ? 0 : control.lane;
   fault->epoch = control.epoch;
   fault->missing = control.missing;
   fault->missing_nodes = control.missing_nodes;
-  fault->on_link = control.on_link != 0;
-
-  char who[sizeof "node -2147483648, rank -2147483648"];
-  int at = owner->impl.nodes == 0 ? 0 : snprintf(who, sizeof who, "node %d, ", owner->impl.node);
-  (void)snprintf(who + at, sizeof who - (size_t)at, "rank %d", owner->channel.rank);
-  if (control.objection != SL_IMPL_ACCEPTED) {
-    char prefix[sizeof who + sizeof ": "];
-    (void)snprintf(prefix, sizeof prefix, "%s: ", who);
-    return sl_impl_explain(prefix, (sl_impl_objection)control.objection, control.request);
-  }
-  return sl_impl_describe(who, owner, fault, control.on_tile != 0);
+  fault->on_link = control.site == SL_IMPL_ON_LINK;
+  return sl_impl_describe(owner, &control);
 }
 
 #endif

@@ -14,10 +14,10 @@
 /* sl_make_plan fills one in. By hand, zero it and set lanes or tiles: zero is every other member's
  * default. */
 typedef struct sl_config {
-  sl_u32 lanes; /* packs that one rank can have in flight */
+  sl_u32 lanes; /* packs that one rank can have in flight in rounds, in up to 64 GiB */
   sl_wire wire;
   sl_multicast multicast;
-  sl_u32 timeout_ms; /* how long one wait may last; it may differ between ranks */
+  sl_u32 timeout_ms; /* how long one wait may last, by default 60 s; it may differ between ranks */
 
   /* Cuts the ranks into teams of team_size, whose members are team_stride apart. Each rank gets a
    * channel over its own team, with ranks counted from 0. By default all are one team. */
@@ -28,39 +28,54 @@ typedef struct sl_config {
   sl_u64 one_shot_bytes; /* sl_choose takes one-shot below this */
   sl_u64 two_shot_bytes; /* and prefers NCCL above this */
 
-  sl_u32 tiles; /* that one rank can have in flight */
+  sl_u32 tiles; /* that one rank can have in flight, in up to 4 GiB */
 } sl_config;
 
-#define SL_IMPL_ANNEX_SETTINGS 12
+#define SL_IMPL_REGION_SETTINGS 12
 
 typedef struct sl_impl_setting {
   const char *name;
   sl_u64 value;
 } sl_impl_setting;
 
-/* Memory that another part of the kit keeps with a channel, to share set-up, faults and reset. */
-typedef struct sl_impl_annex {
-  sl_status status;   /* of that part's own checks, so that every rank hears of a failure */
-  sl_u64 bytes;       /* symmetric; starts as SL_IMPL_EMPTY_BYTE */
-  sl_u64 local_bytes; /* starts as zeros */
-  sl_impl_setting settings[SL_IMPL_ANNEX_SETTINGS]; /* that the ranks compare, until a null name */
+typedef enum sl_impl_kind { SL_IMPL_CHANNEL, SL_IMPL_MOE, SL_IMPL_NET } sl_impl_kind;
 
-  /* A network's. With nodes, each node gets a channel over its own ranks. */
+/* What a creator asks for. Every kind shares set-up, faults, reset and teardown. */
+typedef struct sl_impl_region {
+  sl_impl_kind kind;
+  sl_status status; /* of the kind's own checks, so that every rank learns of a failure */
+  sl_config config; /* teams and the timeout, and the lanes and tiles of a kind that has any */
+
+  /* The kind's own memory and settings. */
+  sl_u64 symmetric_bytes;                            /* starts as SL_IMPL_EMPTY_BYTE */
+  sl_u64 local_bytes;                                /* starts as zeros */
+  sl_impl_setting settings[SL_IMPL_REGION_SETTINGS]; /* that the ranks compare, until a null name */
+
+  /* Above one node, each node gets a channel over its own ranks. */
   int nodes, signals, contexts;
-  /* Unless null, each rank's last local step, given context and that rank's sl_impl_joiner. */
-  sl_status (*finish)(const void *context, void *joiner);
+  /* Unless null, each rank's last local step, given context and that rank's sl_impl_rank_setup. */
+  sl_status (*finish)(const void *context, void *setup);
   const void *context;
-} sl_impl_annex;
+} sl_impl_region;
+
+SL_IMPL_HOST sl_impl_region sl_impl_empty_region(sl_impl_kind kind) {
+  sl_impl_region region;
+  memset(&region, 0, sizeof region);
+  region.kind = kind;
+  region.nodes = 1;
+  return region;
+}
 
 /* Where the parts of one rank's memory start.
  *
- *   symmetric  | polled slots | sums | staging | tiles | their words | headers | annex |
- *   state      | control | spare | turns | claims | row sums | annex |    peers never touch this
+ *   symmetric  | polled slots | sums | staging | tiles | their words | headers | the kind's |
+ *   state      | control | spare | lane states | claims | row sums | the kind's |
  *
- * Turns and claims are those of the lanes, and then those of the tile slots. */
+ * Peers never touch the state. Its lane states and claims are followed by those of the tile
+ * slots. */
 typedef struct sl_impl_extent {
-  size_t sums_at, staging_at, tiles_at, tile_words_at, headers_at, annex_at, bytes;
-  size_t row_sums_at, local_annex_at, state_bytes;
+  size_t sums_at, staging_at, tiles_at, tile_words_at, headers_at, region_at, bytes;
+  size_t row_sums_at, local_region_at, state_bytes;
 } sl_impl_extent;
 
 #define SL_IMPL_STAGED_BYTES ((sl_u64)SL_IMPL_STAGED_PACKS * SL_PACK_BYTES)
@@ -118,11 +133,6 @@ SL_IMPL_HOST sl_status sl_impl_check_teams(const sl_config *config, int ranks) {
 }
 
 SL_IMPL_HOST sl_status sl_impl_check_config(const sl_config *config) {
-  if (config == NULL) return sl_impl_fail(SL_INVALID, "config is null");
-  if (config->lanes == 0 && config->tiles == 0) {
-    return sl_impl_fail(SL_INVALID,
-                        "config.lanes is 0, and so is config.tiles: sl_make_plan gives both");
-  }
   if ((unsigned)config->wire > (unsigned)SL_LL8) {
     return sl_impl_fail(SL_INVALID,
                         "config.wire is %d: use SL_SENTINEL, SL_LL, SL_LL8 or SL_COUNTED",
@@ -152,13 +162,25 @@ SL_IMPL_HOST sl_status sl_impl_check_config(const sl_config *config) {
   return SL_OK;
 }
 
-/* annex may be null. */
-SL_IMPL_HOST sl_status sl_impl_measure(const sl_config *config, const sl_impl_annex *annex,
-                                       int ranks, sl_impl_extent *extent) {
+SL_IMPL_HOST sl_impl_region sl_impl_channel_region(const sl_config *config) {
+  sl_impl_region region = sl_impl_empty_region(SL_IMPL_CHANNEL);
+  if (config == NULL) {
+    region.status = sl_impl_fail(SL_INVALID, "config is null");
+  } else if (config->lanes == 0 && config->tiles == 0) {
+    region.status = sl_impl_fail(
+        SL_INVALID, "config.lanes is 0, and so is config.tiles: sl_make_plan gives both");
+  } else {
+    region.config = *config;
+  }
+  return region;
+}
+
+SL_IMPL_HOST sl_status sl_impl_measure(const sl_impl_region *region, int ranks,
+                                       sl_impl_extent *extent) {
+  const sl_config *config = &region->config;
   memset(extent, 0, sizeof *extent);
-  sl_status status = annex == NULL ? SL_OK : annex->status;
+  sl_status status = region->status;
   SL_IMPL_STEP(status, sl_impl_check_config(config));
-  if (config == NULL) return status;
   SL_IMPL_STEP(status, sl_impl_check_teams(config, ranks));
   if (status != SL_OK) return status;
 
@@ -179,15 +201,15 @@ SL_IMPL_HOST sl_status sl_impl_measure(const sl_config *config, const sl_impl_an
   extent->tiles_at = extent->staging_at + sl_impl_staging_buffers(config) * SL_IMPL_STAGED_BYTES;
   extent->tile_words_at = extent->tiles_at + tile_bytes;
   extent->headers_at = extent->tile_words_at + 2 * sizeof(sl_u32) * config->tiles * (size_t)size;
-  extent->annex_at = sl_impl_round_up(
+  extent->region_at = sl_impl_round_up(
       extent->headers_at + 2ULL * SL_IMPL_HEADER_BYTES * (size_t)size, SL_IMPL_ROW_BYTES);
-  extent->bytes =
-      extent->annex_at + (annex == NULL ? 0 : sl_impl_round_up(annex->bytes, SL_IMPL_ROW_BYTES));
-  size_t turns = (size_t)config->lanes + config->tiles;
+  extent->bytes = extent->region_at + sl_impl_round_up(region->symmetric_bytes, SL_IMPL_ROW_BYTES);
+  size_t states = (size_t)config->lanes + config->tiles;
   extent->row_sums_at = sl_impl_round_up(
-      SL_IMPL_TURNS_AT + turns * (sizeof(sl_impl_turn) + sizeof(sl_u64)), SL_IMPL_SPARE_AT);
-  extent->local_annex_at = extent->row_sums_at + (size_t)config->tiles * SL_IMPL_ROW_SUMS_BYTES;
-  extent->state_bytes = extent->local_annex_at + (annex == NULL ? 0 : annex->local_bytes);
+      SL_IMPL_LANE_STATES_AT + states * (sizeof(sl_impl_lane_state) + sizeof(sl_u64)),
+      SL_IMPL_SPARE_AT);
+  extent->local_region_at = extent->row_sums_at + (size_t)config->tiles * SL_IMPL_ROW_SUMS_BYTES;
+  extent->state_bytes = extent->local_region_at + region->local_bytes;
   return SL_OK;
 }
 
@@ -196,7 +218,8 @@ SL_IMPL_HOST sl_status sl_impl_measure(const sl_config *config, const sl_impl_an
 SL_IMPL_HOST sl_status sl_channel_bytes(const sl_config *config, int ranks, size_t *bytes) {
   if (config == NULL || bytes == NULL) return sl_impl_fail(SL_INVALID, "config or bytes is null");
   sl_impl_extent extent;
-  sl_status status = sl_impl_measure(config, NULL, ranks, &extent);
+  sl_impl_region region = sl_impl_channel_region(config);
+  sl_status status = sl_impl_measure(&region, ranks, &extent);
   if (status == SL_OK) *bytes = extent.bytes;
   return status;
 }

@@ -1,5 +1,4 @@
-/* Abort, reset and teardown of a channel, and the steps that every creation shares. Include host.h.
- */
+/* Abort, reset and teardown, and the steps that every creation shares. Include host.h. */
 #ifndef SL_HOST_LIFECYCLE_H
 #define SL_HOST_LIFECYCLE_H
 
@@ -21,28 +20,29 @@ SL_IMPL_HOST void sl_abort(const sl_owner *owner) {
 /* Empties one rank's symmetric memory. */
 SL_IMPL_HOST sl_status sl_impl_clear_slots(char *slots, sl_impl_extent extent) {
   const char *purpose = "clear the channel's slots";
-  sl_status status = sl_impl_write_now(slots, NULL, SL_IMPL_EMPTY_BYTE, extent.bytes, purpose);
+  sl_status status = sl_impl_copy_now(slots, NULL, SL_IMPL_EMPTY_BYTE, extent.bytes, purpose);
   if (extent.staging_at == extent.sums_at) return status;
-  SL_IMPL_STEP(status, sl_impl_write_now(slots + extent.sums_at, NULL, 0,
-                                         extent.staging_at - extent.sums_at, purpose));
+  SL_IMPL_STEP(status, sl_impl_copy_now(slots + extent.sums_at, NULL, 0,
+                                        extent.staging_at - extent.sums_at, purpose));
   return status;
 }
 
 /* Puts every lane and tile slot before its first round. */
-SL_IMPL_HOST sl_status sl_impl_start_turns(const sl_channel *channel) {
+SL_IMPL_HOST sl_status sl_impl_init_lane_states(const sl_channel *channel) {
   size_t count = (size_t)channel->lanes + channel->tiles;
-  sl_impl_turn *turns = (sl_impl_turn *)calloc(count, sizeof *turns);
-  if (turns == NULL) return sl_impl_fail(SL_UNSUPPORTED, "the host is out of memory");
+  if (count == 0) return SL_OK;
+  sl_impl_lane_state *states = (sl_impl_lane_state *)calloc(count, sizeof *states);
+  if (states == NULL) return sl_impl_fail(SL_UNSUPPORTED, "the host is out of memory");
   for (sl_u32 lane = 0; lane < channel->lanes; lane++) {
-    turns[lane].slot = sl_impl_first_slot(lane, channel->ranks, channel->wire);
+    states[lane].slot = sl_impl_first_slot(lane, channel->ranks, channel->wire);
   }
   for (sl_u32 slot = 0; slot < channel->tiles; slot++) {
-    turns[(size_t)channel->lanes + slot].slot =
+    states[(size_t)channel->lanes + slot].slot =
         slot * sl_impl_tile_slot_bytes(channel->ranks, channel->wire);
   }
-  sl_status status =
-      sl_impl_write_now(sl_impl_turns(channel), turns, 0, count * sizeof *turns, "start the lanes");
-  free(turns);
+  sl_status status = sl_impl_copy_now(sl_impl_lane_states(channel), states, 0,
+                                      count * sizeof *states, "start the lanes");
+  free(states);
   return status;
 }
 
@@ -54,12 +54,12 @@ SL_IMPL_HOST sl_status sl_impl_clear_state(const sl_owner *owner, sl_ranks live)
   sl_ranks all = sl_ranks_first(channel->ranks);
   control.dropped = sl_impl_ranks_batch(all, 0) & ~sl_impl_ranks_batch(live, 0);
   control.dropped |= (sl_u32)!sl_impl_ranks_cover(live, all) << SL_BATCH;
-  control.detour = control.dropped || !owner->multicast ? SL_BAD_WIRE : SL_OK;
-  sl_status status = sl_impl_write_now(channel->impl.control, NULL, 0,
-                                       owner->impl.extent.state_bytes, "clear the channel's state");
-  SL_IMPL_STEP(status, sl_impl_write_now(channel->impl.control, &control, 0, sizeof control,
-                                         "set the live ranks"));
-  SL_IMPL_STEP(status, sl_impl_start_turns(channel));
+  control.multicast_status = control.dropped || !owner->multicast ? SL_BAD_WIRE : SL_OK;
+  sl_status status = sl_impl_copy_now(channel->impl.faults.control, NULL, 0,
+                                      owner->impl.extent.state_bytes, "clear the channel's state");
+  SL_IMPL_STEP(status, sl_impl_copy_now(channel->impl.faults.control, &control, 0, sizeof control,
+                                        "set the live ranks"));
+  SL_IMPL_STEP(status, sl_impl_init_lane_states(channel));
   if (status == SL_OK) memset(owner->impl.mailbox, 0, sizeof *owner->impl.mailbox);
   return status;
 }
@@ -69,14 +69,14 @@ SL_IMPL_HOST sl_status sl_impl_clear_state(const sl_owner *owner, sl_ranks live)
  * graphs stay valid, and sends are unicast while any rank is out. It is local, so every rank in
  * live does this:
  *
- *   finish its kernels; meet the others and agree on live; sl_reset; meet them again
+ *   finish its kernels; host barrier, agreeing on live; sl_reset; host barrier
  *
  * A rank that is left out must have stopped. If it may still write, make a new channel. */
 SL_IMPL_HOST sl_status sl_reset(const sl_owner *owner, sl_ranks live) {
   if (owner == NULL || owner->impl.mailbox == NULL) {
     return sl_impl_fail(SL_INVALID, "the owner holds no channel");
   }
-  if (owner->impl.nodes != 0) {
+  if (owner->impl.kind == SL_IMPL_NET) {
     return sl_impl_fail(SL_UNSUPPORTED,
                         "a network cannot be reset, since puts may still be under way: destroy it, "
                         "and make another over a new communicator");
@@ -91,7 +91,7 @@ SL_IMPL_HOST sl_status sl_reset(const sl_owner *owner, sl_ranks live) {
                         channel->rank);
   }
   int before = sl_impl_switch_device(owner->impl.device);
-  sl_status status = sl_impl_clear_slots(channel->impl.inbox, owner->impl.extent);
+  sl_status status = sl_impl_clear_slots(channel->impl.peers.inbox, owner->impl.extent);
   SL_IMPL_STEP(status, sl_impl_clear_state(owner, live));
   sl_impl_switch_device(before);
   return status;
@@ -100,13 +100,13 @@ SL_IMPL_HOST sl_status sl_reset(const sl_owner *owner, sl_ranks live) {
 /* Frees this rank's share and zeroes the owner; a zeroed owner is left alone.
  * It waits for no peer: first let every rank's kernels on the channel finish. */
 SL_IMPL_HOST sl_status sl_destroy(sl_owner *owner) {
-  if (owner == NULL || (owner->impl.slots == NULL && owner->channel.impl.control == NULL)) {
+  if (owner == NULL || (owner->impl.slots == NULL && owner->channel.impl.faults.control == NULL)) {
     return SL_OK;
   }
   int before = sl_impl_switch_device(owner->impl.device);
   /* NOLINTNEXTLINE(clang-analyzer-unix.Malloc): it cannot follow loopback's atomic count. */
   sl_status status = owner->impl.slots == NULL ? SL_OK : owner->impl.release(owner->impl.slots);
-  cudaError_t state = cudaFree(owner->channel.impl.control);
+  cudaError_t state = cudaFree(owner->channel.impl.faults.control);
   cudaError_t mailbox =
       owner->impl.mailbox == NULL ? cudaSuccess : cudaFreeHost(owner->impl.mailbox);
   SL_IMPL_STEP(status, sl_impl_cuda(state, "free the channel's state"));
@@ -119,7 +119,7 @@ SL_IMPL_HOST sl_status sl_destroy(sl_owner *owner) {
 /* ---- Creation ---- */
 
 /* Undoes a creation that failed, and keeps its message. */
-SL_IMPL_HOST sl_status sl_impl_abandon(sl_owner *owners, int count, sl_status status) {
+SL_IMPL_HOST sl_status sl_impl_undo_create(sl_owner *owners, int count, sl_status status) {
   char cause[SL_IMPL_MESSAGE_BYTES];
   memcpy(cause, sl_impl_message, sizeof cause);
   for (int i = 0; i < count; i++) (void)sl_destroy(&owners[i]);
@@ -129,19 +129,22 @@ SL_IMPL_HOST sl_status sl_impl_abandon(sl_owner *owners, int count, sl_status st
 /* channel/peers.h has the order. */
 SL_IMPL_HOST void sl_impl_order_sends(sl_channel *channel) {
   int next = channel->rank + 1 < channel->ranks ? channel->rank + 1 : 0;
-  channel->impl.rotation = (sl_u32)next % SL_BATCH;
-  channel->impl.first_batch = next - next % SL_BATCH;
+  channel->impl.peers.rotation = (sl_u32)next % SL_BATCH;
+  channel->impl.peers.first_batch = next - next % SL_BATCH;
   for (sl_u32 k = 0; k < SL_BATCH; k++) {
-    channel->impl.order.of[k] = (channel->impl.rotation + k) % SL_BATCH * SL_IMPL_PITCH_BYTES;
+    channel->impl.peers.order.of[k] =
+        (channel->impl.peers.rotation + k) % SL_BATCH * SL_IMPL_PITCH_BYTES;
   }
 }
 
 /* Allocates for a zeroed owner, on the current device, all that peers never touch.
  * rank and ranks are the communicator's. */
-SL_IMPL_HOST sl_status sl_impl_make_state(sl_owner *owner, const sl_config *config,
+SL_IMPL_HOST sl_status sl_impl_make_state(sl_owner *owner, const sl_impl_region *region,
                                           sl_impl_extent extent, int rank, int ranks) {
+  const sl_config *config = &region->config;
   sl_channel *channel = &owner->channel;
   sl_u32 timeout_ms = config->timeout_ms == 0 ? SL_IMPL_DEFAULT_TIMEOUT_MS : config->timeout_ms;
+  owner->impl.kind = region->kind;
   owner->impl.extent = extent;
   owner->symmetric_bytes = extent.bytes;
   channel->ranks = sl_impl_team_size(config, ranks);
@@ -150,7 +153,7 @@ SL_IMPL_HOST sl_status sl_impl_make_state(sl_owner *owner, const sl_config *conf
   channel->impl.staging_buffers = sl_impl_staging_buffers(config);
   channel->lanes = channel->impl.lanes = config->lanes;
   channel->wire = config->wire;
-  channel->impl.timeout_ticks = (sl_u32)(timeout_ms * 1000000ULL >> SL_IMPL_TICK_SHIFT) + 1;
+  channel->impl.faults.timeout_ticks = (sl_u32)(timeout_ms * 1000000ULL >> SL_IMPL_TICK_SHIFT) + 1;
   channel->impl.shape = sl_impl_shape(channel->ranks, config->wire);
   channel->tiles = config->tiles;
   channel->impl.tiling = sl_impl_tiling_for(channel->ranks);
@@ -158,13 +161,13 @@ SL_IMPL_HOST sl_status sl_impl_make_state(sl_owner *owner, const sl_config *conf
   channel->impl.tile_words_at = extent.tile_words_at;
   channel->impl.headers_at = extent.headers_at;
   sl_impl_order_sends(channel);
-  memset(&channel->impl.empty, SL_IMPL_EMPTY_BYTE, sizeof channel->impl.empty);
+  memset(&channel->impl.peers.empty, SL_IMPL_EMPTY_BYTE, sizeof channel->impl.peers.empty);
 
   size_t bytes = extent.state_bytes;
   void *state = NULL, *mailbox = NULL, *mapped = NULL;
   sl_status status = sl_impl_cuda(cudaGetDevice(&owner->impl.device), "find the current device");
   SL_IMPL_STEP(status, sl_impl_cuda(cudaMalloc(&state, bytes), "allocate the channel's state"));
-  channel->impl.control = (sl_impl_control *)state;
+  channel->impl.faults.control = (sl_impl_control *)state;
   SL_IMPL_STEP(status,
                sl_impl_cuda(cudaHostAlloc(&mailbox, sizeof(sl_impl_mailbox), cudaHostAllocMapped),
                             "allocate the channel's mailbox"));
@@ -173,12 +176,12 @@ SL_IMPL_HOST sl_status sl_impl_make_state(sl_owner *owner, const sl_config *conf
                                     "map the channel's mailbox"));
   if (status != SL_OK) return status;
 
-  channel->impl.mailbox = (sl_impl_mailbox *)mapped;
-  channel->impl.missing = channel->impl.control->missing.word;
-  channel->impl.live = &channel->impl.control->live;
+  channel->impl.faults.mailbox = (sl_impl_mailbox *)mapped;
+  channel->impl.faults.missing = channel->impl.faults.control->missing.word;
+  channel->impl.live = &channel->impl.faults.control->live;
   channel->impl.spare = (char *)state + SL_IMPL_SPARE_AT;
-  channel->impl.tile_turns = sl_impl_turns(channel) + config->lanes;
-  channel->impl.claims = (sl_u64 *)(channel->impl.tile_turns + config->tiles);
+  channel->impl.tile_states = sl_impl_lane_states(channel) + config->lanes;
+  channel->impl.claims = (sl_u64 *)(channel->impl.tile_states + config->tiles);
   channel->impl.row_sums = (char *)state + extent.row_sums_at;
   return SL_OK;
 }
@@ -187,26 +190,26 @@ SL_IMPL_HOST sl_status sl_impl_make_state(sl_owner *owner, const sl_config *conf
  * team's part. */
 SL_IMPL_HOST sl_status sl_impl_attach(sl_owner *owner, const sl_config *config, sl_window slots) {
   sl_channel *channel = &owner->channel;
-  channel->impl.inbox = slots.base + (sl_u64)slots.rank * slots.stride;
+  channel->impl.peers.inbox = slots.base + (sl_u64)slots.rank * slots.stride;
   slots.stride *= (sl_u64)sl_impl_team_stride(config);
   if (slots.stride % SL_IMPL_PITCH_BYTES != 0 || slots.stride / SL_IMPL_PITCH_BYTES >> 32 != 0) {
     return sl_impl_fail(SL_UNSUPPORTED,
                         "the ranks' copies are %llu bytes apart, which a channel cannot address",
                         slots.stride);
   }
-  slots.base = channel->impl.inbox - (sl_u64)channel->rank * slots.stride;
+  slots.base = channel->impl.peers.inbox - (sl_u64)channel->rank * slots.stride;
   slots.rank = channel->rank;
   slots.ranks = channel->ranks;
-  channel->impl.slots = slots;
+  channel->impl.peers.slots = slots;
   sl_u64 own_slots = (sl_u64)slots.rank * sl_impl_source_step(config->wire);
   channel->impl.outbox = slots.base + own_slots;
   channel->impl.multicast_outbox = slots.multicast == NULL ? NULL : slots.multicast + own_slots;
-  channel->impl.pitch = (sl_u32)(slots.stride / SL_IMPL_PITCH_BYTES);
+  channel->impl.peers.pitch = (sl_u32)(slots.stride / SL_IMPL_PITCH_BYTES);
 
   size_t tiles_at = owner->impl.extent.tiles_at;
   sl_u64 own_row =
       tiles_at + sl_impl_on_wire((sl_u32)slots.rank * channel->impl.tiling.row_bytes, config->wire);
-  channel->impl.tile_inbox = channel->impl.inbox + tiles_at;
+  channel->impl.tile_inbox = channel->impl.peers.inbox + tiles_at;
   channel->impl.tile_outbox = slots.base + own_row;
   channel->impl.tile_multicast = slots.multicast == NULL ? NULL : slots.multicast + own_row;
 

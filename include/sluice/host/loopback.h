@@ -20,10 +20,11 @@ SL_IMPL_HOST sl_status sl_impl_release_loopback(void *slots) {
   return sl_impl_cuda(result, "free the channel's slots");
 }
 
-SL_IMPL_HOST sl_status sl_impl_loopback_create(int ranks, const sl_config *config,
-                                               const sl_impl_annex *annex, sl_owner *owners) {
+SL_IMPL_HOST sl_status sl_impl_loopback_create(int ranks, const sl_impl_region *region,
+                                               sl_owner *owners) {
+  const sl_config *config = &region->config;
   sl_impl_extent extent;
-  sl_status status = sl_impl_measure(config, annex, ranks, &extent);
+  sl_status status = sl_impl_measure(region, ranks, &extent);
   if (status != SL_OK) return status;
   if (owners == NULL) return sl_impl_fail(SL_INVALID, "owners is null");
   memset(owners, 0, (size_t)ranks * sizeof *owners);
@@ -39,7 +40,7 @@ SL_IMPL_HOST sl_status sl_impl_loopback_create(int ranks, const sl_config *confi
   status = sl_impl_cuda(cudaMalloc(&shared->memory, total), "allocate the slots; try fewer lanes");
   for (int rank = 0; rank < ranks && status == SL_OK; rank++) {
     sl_window slots = {(char *)shared->memory, stride, NULL, rank, ranks};
-    status = sl_impl_make_state(&owners[rank], config, extent, rank, ranks);
+    status = sl_impl_make_state(&owners[rank], region, extent, rank, ranks);
     SL_IMPL_STEP(status, sl_impl_clear_slots(slots.base + (sl_u64)rank * slots.stride, extent));
     SL_IMPL_STEP(status, sl_impl_attach(&owners[rank], config, slots));
     owners[rank].impl.slots = shared;
@@ -47,14 +48,15 @@ SL_IMPL_HOST sl_status sl_impl_loopback_create(int ranks, const sl_config *confi
     shared->owners++;
   }
   (void)sl_impl_release_loopback(shared);
-  return status == SL_OK ? SL_OK : sl_impl_abandon(owners, ranks, status);
+  return status == SL_OK ? SL_OK : sl_impl_undo_create(owners, ranks, status);
 }
 
 /* Makes a channel whose ranks all run on the current device, and fills an owner for each.
  * Their kernels wait for each other, so give each rank a non-blocking stream and a grid from
  * sl_grid. Above 8 ranks set CUDA_DEVICE_MAX_CONNECTIONS, which goes up to 32. */
 SL_IMPL_HOST sl_status sl_loopback_create(int ranks, const sl_config *config, sl_owner *owners) {
-  return sl_impl_loopback_create(ranks, config, NULL, owners);
+  sl_impl_region region = sl_impl_channel_region(config);
+  return sl_impl_loopback_create(ranks, &region, owners);
 }
 
 #endif

@@ -5,7 +5,7 @@
 #include "../moe/types.h"
 #include "loopback.h"
 
-/* Zero it, then set the first five members. */
+/* The sizes of an MoE buffer. Zero it, then set the first five members. */
 typedef struct sl_moe_config {
   sl_u32 max_tokens; /* on one rank in one call */
   sl_u32 hidden;     /* values in a row */
@@ -20,12 +20,6 @@ typedef struct sl_moe_config {
 
 #define SL_IMPL_MOE_ALIGNMENT 256 /* of each array */
 #define SL_IMPL_MOE_LINE 128      /* slots start on a line, which a link carries best */
-
-/* What a creator hands to the channel that holds the buffer. */
-typedef struct sl_impl_moe_order {
-  sl_config channel;
-  sl_impl_annex annex;
-} sl_impl_moe_order;
 
 SL_IMPL_HOST sl_status sl_impl_moe_check(const sl_moe_config *config) {
   const struct {
@@ -46,7 +40,7 @@ SL_IMPL_HOST sl_status sl_impl_moe_check(const sl_moe_config *config) {
 }
 
 /* Sets aside the next array of local memory, and returns its address. */
-SL_IMPL_HOST void *sl_impl_moe_carve(sl_u64 *next, sl_u64 count, size_t size) {
+SL_IMPL_HOST void *sl_impl_moe_alloc(sl_u64 *next, sl_u64 count, size_t size) {
   sl_u64 start = *next;
   *next += sl_impl_round_up(count * size, SL_IMPL_MOE_ALIGNMENT);
   return (void *)start; /* NOLINT(performance-no-int-to-ptr): sizing starts from null. */
@@ -105,64 +99,64 @@ SL_IMPL_HOST void sl_impl_moe_lay_out(sl_moe *moe, sl_u64 *symmetric, sl_u64 *lo
   /* The address tells buffers apart, but may be the same in each rank's process. */
   moe->impl.salt = (sl_u32)((*local + (sl_u64)moe->rank) * 0x9E3779B97F4A7C15ULL >> 32);
   moe->impl.audit_words = ((tokens + entries) * moe->packs + 63) / 64;
-  moe->impl.state = (sl_impl_moe_state *)sl_impl_moe_carve(local, 1, sizeof(sl_impl_moe_state));
-  moe->skipped = (sl_moe_skipped *)sl_impl_moe_carve(local, 1, sizeof(sl_moe_skipped));
-  got->rows = (char *)sl_impl_moe_carve(local, rows, got->row_bytes);
-  got->scales = (float *)sl_impl_moe_carve(local, rows * got->row_scales, word);
-  got->counts = (sl_u32 *)sl_impl_moe_carve(local, moe->local_experts, word);
-  got->starts = (sl_u32 *)sl_impl_moe_carve(local, moe->local_experts + 1, word);
-  got->row_of = (sl_u32 *)sl_impl_moe_carve(local, entries, word);
-  got->tickets = (sl_ticket *)sl_impl_moe_carve(local, entries, sizeof(sl_ticket));
-  got->weights = (float *)sl_impl_moe_carve(local, entries, word);
+  moe->impl.state = (sl_impl_moe_state *)sl_impl_moe_alloc(local, 1, sizeof(sl_impl_moe_state));
+  moe->skipped = (sl_moe_skipped *)sl_impl_moe_alloc(local, 1, sizeof(sl_moe_skipped));
+  got->rows = (char *)sl_impl_moe_alloc(local, rows, got->row_bytes);
+  got->scales = (float *)sl_impl_moe_alloc(local, rows * got->row_scales, word);
+  got->counts = (sl_u32 *)sl_impl_moe_alloc(local, moe->local_experts, word);
+  got->starts = (sl_u32 *)sl_impl_moe_alloc(local, moe->local_experts + 1, word);
+  got->row_of = (sl_u32 *)sl_impl_moe_alloc(local, entries, word);
+  got->tickets = (sl_ticket *)sl_impl_moe_alloc(local, entries, sizeof(sl_ticket));
+  got->weights = (float *)sl_impl_moe_alloc(local, entries, word);
   moe->impl.choices =
-      (sl_impl_moe_choice *)sl_impl_moe_carve(local, slots + SL_BATCH, sizeof(sl_impl_moe_choice));
-  moe->impl.sent = (sl_u64 *)sl_impl_moe_carve(local, tokens, sizeof(sl_u64));
-  moe->impl.combined = (sl_u32 *)sl_impl_moe_carve(local, tokens * moe->packs, word);
-  moe->impl.audit = (sl_u64 *)sl_impl_moe_carve(local, 2 * moe->impl.audit_words, sizeof(sl_u64));
+      (sl_impl_moe_choice *)sl_impl_moe_alloc(local, slots + SL_BATCH, sizeof(sl_impl_moe_choice));
+  moe->impl.sent = (sl_u64 *)sl_impl_moe_alloc(local, tokens, sizeof(sl_u64));
+  moe->impl.combined = (sl_u32 *)sl_impl_moe_alloc(local, tokens * moe->packs, word);
+  moe->impl.audit = (sl_u64 *)sl_impl_moe_alloc(local, 2 * moe->impl.audit_words, sizeof(sl_u64));
 }
 
-/* ranks is the communicator's. A refusal is in order->annex.status, for the ranks to vote on. */
-SL_IMPL_HOST void sl_impl_moe_draw_up(const sl_moe_config *config, int ranks, const void *result,
-                                      sl_impl_moe_order *order) {
-  sl_impl_annex *annex = &order->annex;
-  memset(order, 0, sizeof *order);
-  order->channel.lanes = 1;
-  order->channel.multicast = SL_MULTICAST_OFF;
+/* ranks is the communicator's. A refusal is in the region's status, for the ranks to vote on. */
+SL_IMPL_HOST sl_impl_region sl_impl_moe_region(const sl_moe_config *config, int ranks,
+                                               const void *result) {
+  sl_impl_region region = sl_impl_empty_region(SL_IMPL_MOE);
   if (config == NULL || result == NULL) {
-    annex->status = sl_impl_fail(SL_INVALID, "config or the place for the result is null");
-    return;
+    region.status = sl_impl_fail(SL_INVALID, "config or the place for the result is null");
+    return region;
   }
-  order->channel.timeout_ms = config->timeout_ms;
-  order->channel.team_size = config->team_size;
-  order->channel.team_stride = config->team_stride;
-  annex->status = sl_impl_moe_check(config);
-  SL_IMPL_STEP(annex->status, sl_impl_check_teams(&order->channel, ranks));
-  if (annex->status != SL_OK) return;
+  region.config.multicast = SL_MULTICAST_OFF;
+  region.config.timeout_ms = config->timeout_ms;
+  region.config.team_size = config->team_size;
+  region.config.team_stride = config->team_stride;
+  region.status = sl_impl_moe_check(config);
+  SL_IMPL_STEP(region.status, sl_impl_check_teams(&region.config, ranks));
+  if (region.status != SL_OK) return region;
 
   const sl_impl_setting settings[] = {
       {"config.max_tokens", config->max_tokens}, {"config.hidden", config->hidden},
       {"config.experts", config->experts},       {"config.top_k", config->top_k},
       {"config.type", (sl_u64)config->type},     {"config.fp8", config->fp8}};
-  memcpy(annex->settings, settings, sizeof settings);
+  memcpy(region.settings, settings, sizeof settings);
 
   sl_moe largest; /* no rank has more experts than the first */
-  sl_impl_moe_shape(config, 0, sl_impl_team_size(&order->channel, ranks), &largest);
-  sl_impl_moe_lay_out(&largest, &annex->bytes, &annex->local_bytes);
-  annex->local_bytes += SL_IMPL_MOE_ALIGNMENT; /* for the alignment of its start */
+  sl_impl_moe_shape(config, 0, sl_impl_team_size(&region.config, ranks), &largest);
+  sl_impl_moe_lay_out(&largest, &region.symmetric_bytes, &region.local_bytes);
+  region.local_bytes += SL_IMPL_MOE_ALIGNMENT; /* for the alignment of its start */
+  return region;
 }
 
-/* Fills in the handles of owners that were made to order, or zeroes them if they were not. */
-SL_IMPL_HOST sl_status sl_impl_moe_hand_out(sl_status status, const sl_moe_config *config,
-                                            const sl_owner *owners, int count, sl_moe *moes) {
+/* Fills each sl_moe after creation, or zeroes it on failure. */
+SL_IMPL_HOST sl_status sl_impl_moe_fill_handles(sl_status status, const sl_moe_config *config,
+                                                const sl_owner *owners, int count, sl_moe *moes) {
   for (int i = 0; moes != NULL && i < count && count <= SL_MAX_RANKS; i++) {
     memset(&moes[i], 0, sizeof moes[i]);
     if (status != SL_OK || config == NULL) continue;
     const sl_channel *channel = &owners[i].channel;
-    sl_u64 symmetric = owners[i].impl.extent.annex_at;
-    sl_u64 local = (sl_u64)channel->impl.control + owners[i].impl.extent.local_annex_at;
+    sl_u64 symmetric = owners[i].impl.extent.region_at;
+    sl_u64 local = (sl_u64)channel->impl.faults.control + owners[i].impl.extent.local_region_at;
     sl_impl_moe_shape(config, channel->rank, channel->ranks, &moes[i]);
     sl_impl_moe_lay_out(&moes[i], &symmetric, &local);
-    moes[i].impl.channel = *channel;
+    moes[i].impl.peers = channel->impl.peers;
+    moes[i].impl.faults = channel->impl.faults;
   }
   return status;
 }
@@ -175,10 +169,9 @@ typedef struct sl_moe_memory {
 
 /* Checks a configuration for a communicator of `ranks` ranks, and gives the memory it takes. */
 SL_IMPL_HOST sl_status sl_moe_bytes(const sl_moe_config *config, int ranks, sl_moe_memory *bytes) {
-  sl_impl_moe_order order;
+  sl_impl_region region = sl_impl_moe_region(config, ranks, bytes);
   sl_impl_extent extent;
-  sl_impl_moe_draw_up(config, ranks, bytes, &order);
-  sl_status status = sl_impl_measure(&order.channel, &order.annex, ranks, &extent);
+  sl_status status = sl_impl_measure(&region, ranks, &extent);
   if (status != SL_OK || bytes == NULL) return status;
   bytes->symmetric = extent.bytes;
   bytes->local = extent.state_bytes;
@@ -188,10 +181,9 @@ SL_IMPL_HOST sl_status sl_moe_bytes(const sl_moe_config *config, int ranks, sl_m
 /* sl_loopback_create for routed tokens: fills an owner and a handle for each rank. */
 SL_IMPL_HOST sl_status sl_moe_loopback_create(int ranks, const sl_moe_config *config,
                                               sl_owner *owners, sl_moe *moes) {
-  sl_impl_moe_order order;
-  sl_impl_moe_draw_up(config, ranks, moes, &order);
-  sl_status status = sl_impl_loopback_create(ranks, &order.channel, &order.annex, owners);
-  return sl_impl_moe_hand_out(status, config, owners, ranks, moes);
+  sl_impl_region region = sl_impl_moe_region(config, ranks, moes);
+  sl_status status = sl_impl_loopback_create(ranks, &region, owners);
+  return sl_impl_moe_fill_handles(status, config, owners, ranks, moes);
 }
 
 #endif

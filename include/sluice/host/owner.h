@@ -10,12 +10,13 @@ typedef struct sl_owner {
   sl_bool multicast;      /* whether sl_broadcast uses the switch */
   size_t symmetric_bytes; /* on this rank, before NCCL rounds it up to its pages */
   struct {
+    sl_impl_kind kind;
     int device;
     sl_impl_mailbox *mailbox; /* the host's address of it */
     sl_u64 one_shot_bytes, two_shot_bytes;
     sl_impl_extent extent;
-    int node, nodes; /* both 0 unless it holds a network */
-    void *slots;     /* what release needs in order to free them */
+    int node;    /* a network's */
+    void *slots; /* what release needs in order to free them */
     sl_status (*release)(void *slots);
   } impl;
 } sl_owner;
@@ -29,8 +30,8 @@ SL_IMPL_HOST int sl_impl_switch_device(int device) {
 }
 
 /* Copies, or with a null source fills, on a stream that waits for nobody's kernels. */
-SL_IMPL_HOST sl_status sl_impl_write_now(void *to, const void *from, int fill, size_t bytes,
-                                         const char *purpose) {
+SL_IMPL_HOST sl_status sl_impl_copy_now(void *to, const void *from, int fill, size_t bytes,
+                                        const char *purpose) {
   cudaStream_t stream = NULL;
   cudaError_t result = cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking);
   if (result != cudaSuccess) return sl_impl_cuda(result, purpose);

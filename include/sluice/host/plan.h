@@ -12,7 +12,7 @@
 #define SL_HOST_PLAN_H
 
 #include "grid.h"
-#include "refusal.h"
+#include "reasons.h"
 
 /* A channel gets no more tiles than an H100 holds blocks at once: 132 multiprocessors of 2048
  * threads, which have 4.1 MiB in flight in two-shot. Longer messages take several passes. */
@@ -27,7 +27,7 @@
 typedef struct sl_workload {
   int ranks; /* of the communicator */
   sl_u64 max_bytes;
-  sl_form form;
+  sl_form form;     /* of every message; by default one-shot or two-shot, by size */
   sl_u64 row_bytes; /* for sl_all_reduce_norm: one token's */
   sl_config config; /* to start from; its lanes and tiles are only ever raised */
 
@@ -37,6 +37,7 @@ typedef struct sl_workload {
   int sharers;                 /* in loopback, the ranks */
 } sl_workload;
 
+/* A channel's configuration, and the launch for one message. */
 typedef struct sl_plan {
   sl_config config; /* the same for every message */
   sl_form form;     /* never SL_FORM_AUTO */
@@ -91,17 +92,17 @@ SL_IMPL_HOST sl_status sl_impl_check_workload(const sl_workload *work, sl_u64 by
   sl_status status = sl_impl_check_teams(&work->config, work->ranks);
   if (status != SL_OK || work->row_bytes == 0) return status;
 
-  sl_impl_objection objection = SL_IMPL_ACCEPTED;
+  sl_impl_reason reason = SL_IMPL_NO_FAULT;
   if (work->form == SL_FORM_ONE_SHOT &&
       !sl_impl_polls_directly(sl_impl_team_size(&work->config, work->ranks)))
-    objection = SL_IMPL_NORM_NEEDS_TWO_SHOT;
+    reason = SL_IMPL_NORM_NEEDS_TWO_SHOT;
   if (work->row_bytes > (sl_u64)SL_IMPL_MOST_ROW_PACKS * SL_PACK_BYTES)
-    objection = SL_IMPL_NORM_ROW_TOO_LONG;
-  if (work->form > SL_FORM_TWO_SHOT) objection = SL_IMPL_WRONG_FORM;
-  if (objection == SL_IMPL_ACCEPTED) return SL_OK;
-  return sl_impl_fail(sl_impl_status_of(objection),
+    reason = SL_IMPL_NORM_ROW_TOO_LONG;
+  if (work->form > SL_FORM_TWO_SHOT) reason = SL_IMPL_WRONG_FORM;
+  if (reason == SL_IMPL_NO_FAULT) return SL_OK;
+  return sl_impl_fail(sl_impl_status_of(reason),
                       "a fused norm of rows of %llu bytes is refused: %s", work->row_bytes,
-                      sl_impl_reason(objection));
+                      sl_impl_reason_text(reason));
 }
 
 SL_IMPL_HOST sl_config sl_impl_config_for(const sl_workload *work, int ranks) {
@@ -169,13 +170,13 @@ SL_IMPL_HOST sl_status sl_make_plan(const sl_workload *workload, sl_u64 bytes, s
   if (status != SL_OK) return status;
 
   int ranks = sl_impl_team_size(&workload->config, workload->ranks);
-  sl_impl_extent extent;
+  size_t symmetric_bytes = 0;
   plan->config = sl_impl_config_for(workload, ranks);
   plan->form = sl_impl_form_for(workload, ranks, bytes == 0 ? 1 : bytes, plan->config.tiles);
   plan->threads =
       plan->form == SL_FORM_ROUNDS ? SL_IMPL_ROUND_THREADS : sl_impl_tiling_for(ranks).threads;
   plan->shared_bytes = workload->shared_bytes;
-  SL_IMPL_STEP(status, sl_impl_measure(&plan->config, NULL, workload->ranks, &extent));
+  SL_IMPL_STEP(status, sl_channel_bytes(&plan->config, workload->ranks, &symmetric_bytes));
   SL_IMPL_STEP(status, sl_impl_fit_grid(workload, ranks, bytes, plan));
   if (status != SL_OK) memset(plan, 0, sizeof *plan);
   return status;

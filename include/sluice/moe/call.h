@@ -10,7 +10,7 @@
 #include "../window.h"
 #include "layout.h"
 
-/* Keep it in a local variable, so that it stays in registers. */
+/* One thread's view of an MoE call. Keep it in a local variable, so that it stays in registers. */
 typedef struct sl_moe_call {
   sl_u32 tokens;    /* this rank's; 0 if there were too many */
   sl_status status; /* so far; once it is not SL_OK the thread sends and returns nothing */
@@ -24,43 +24,47 @@ typedef struct sl_moe_call {
 } sl_moe_call;
 
 SL_DEVICE sl_u64 sl_impl_moe_threads(void) {
-  sl_ptx_place place = sl_ptx_here();
+  sl_ptx_position place = sl_ptx_get_position();
   return place.blocks * place.threads;
 }
 
-SL_DEVICE void sl_impl_moe_fault(sl_moe_call *call, sl_status fault) {
-  if (call->status != SL_OK) return;
-  call->status = fault;
-  sl_impl_record_fault(&call->impl.moe.impl.channel, fault, 0, call->impl.epoch);
+SL_DEVICE void sl_impl_moe_record(const sl_moe_call *call) {
+  sl_impl_record_fault(&call->impl.moe.impl.faults, (sl_impl_reason)call->status, SL_IMPL_IN_CALL,
+                       0, call->impl.epoch);
 }
 
+/* Unless ok holds or the call has a fault already, gives it this one. */
 SL_DEVICE void sl_impl_moe_require(sl_moe_call *call, sl_bool ok, sl_status fault) {
-  if (!ok) sl_impl_moe_fault(call, fault);
+  if (ok || call->status != SL_OK) return;
+  call->status = fault;
+  sl_impl_moe_record(call);
 }
 
-/* Counts a failed poll, and tells whether the wait gives up. The caller must then blame a rank. */
+/* Counts a failed poll, and tells whether the wait gives up. The caller must then record a rank as
+ * missing. */
 SL_DEVICE sl_bool sl_impl_moe_gives_up(sl_moe_call *call, sl_impl_wait *wait) {
-  sl_status reason = sl_impl_keep_waiting(&call->impl.moe.impl.channel, wait, call->status);
+  sl_status reason = sl_impl_keep_waiting(&call->impl.moe.impl.faults, wait, call->status);
   if (reason != SL_OK) call->status = reason;
   return reason != SL_OK;
 }
 
-SL_DEVICE void sl_impl_moe_blame(const sl_moe_call *call, int rank) {
+SL_DEVICE void sl_impl_moe_record_missing(const sl_moe_call *call, int rank) {
   __builtin_assume(rank >= 0 && rank < SL_MAX_RANKS);
-  sl_impl_record_missing(&call->impl.moe.impl.channel, rank, 1);
-  sl_impl_record_fault(&call->impl.moe.impl.channel, call->status, 0, call->impl.epoch);
+  sl_impl_record_missing(&call->impl.moe.impl.faults, rank, 1);
+  sl_impl_moe_record(call);
 }
 
 /* For each bit k < count of wanted, waits for the sentinel pack that lies 32 k packs past at.
- * The polls are in flight together. Re-arms the packs that arrived, and returns their bits.
+ * The polls are in flight together. Resets the packs that arrived, and returns their bits.
  * Constant: count. */
-SL_DEVICE sl_u32 sl_impl_moe_take(sl_moe_call *call, char *at, sl_u32 wanted, int count,
-                                  sl_impl_slot *got) {
+SL_DEVICE sl_u32 sl_impl_moe_await_packs(sl_moe_call *call, char *at, sl_u32 wanted, int count,
+                                         sl_impl_slot *got) {
   const sl_u64 step = SL_IMPL_ROW_BYTES;
   SL_UNROLL for (int k = 0; k < count; k++) got[k].row[0] = sl_pack_zero();
   for (sl_impl_wait wait = sl_impl_no_wait();;) {
     SL_UNROLL for (int k = 0; k < count; k++) {
-      got[k].row[0] = sl_ptx_load_4x32_if(sl_ptx_bit(wanted, k), at + k * step, got[k].row[0]);
+      got[k].row[0] =
+          sl_ptx_ld_relaxed_sys_4x32_if(sl_ptx_bit(wanted, k), at + k * step, got[k].row[0]);
     }
     sl_u32 summary = 0;
     SL_UNROLL for (int k = 0; k < count; k++) {
@@ -76,14 +80,14 @@ SL_DEVICE sl_u32 sl_impl_moe_take(sl_moe_call *call, char *at, sl_u32 wanted, in
     }
   }
   SL_UNROLL for (int k = 0; k < count; k++) {
-    sl_impl_rearm_if(sl_ptx_bit(wanted, k), at + k * step, call->impl.moe.impl.channel.impl.empty,
-                     SL_SENTINEL);
+    sl_impl_reset_slot_if(sl_ptx_bit(wanted, k), at + k * step, call->impl.moe.impl.peers.empty,
+                          SL_SENTINEL);
   }
   return wanted;
 }
 
 /* With SL_DEBUG, faults if this call has sent the pack before: its second copy could land after the
- * slot is re-armed, and pass for a later call's. Rows are the tokens, then each rank's tickets. */
+ * slot is reset, and pass for a later call's. Rows are the tokens, then each rank's tickets. */
 SL_DEVICE void sl_impl_moe_audit(sl_moe_call *call, sl_u32 row, sl_u32 index) {
 #ifdef SL_DEBUG
   const sl_moe *moe = &call->impl.moe;
@@ -91,7 +95,7 @@ SL_DEVICE void sl_impl_moe_audit(sl_moe_call *call, sl_u32 row, sl_u32 index) {
   if (call->status != SL_OK || moe->impl.state->audited[stage] != call->impl.epoch) return;
   sl_u64 number = (sl_u64)row * moe->packs + index, bit = 1ULL << number % 64;
   sl_u64 *word = moe->impl.audit + stage * moe->impl.audit_words + number / 64;
-  sl_impl_moe_require(call, (sl_ptx_fetch_add(word, bit) & bit) == 0, SL_NOT_ONCE);
+  sl_impl_moe_require(call, (sl_ptx_atom_add_relaxed_gpu(word, bit) & bit) == 0, SL_NOT_ONCE);
 #else
   (void)call, (void)row, (void)index;
 #endif
@@ -108,34 +112,34 @@ SL_DEVICE void sl_impl_moe_begin_audit(sl_moe_call *call) {
   }
   if (sl_ptx_thread_in_grid() != 0) return;
   moe->impl.state->audited[next % 2] = next;
-  sl_impl_moe_require(call, moe->impl.state->ended_by != sl_ptx_launch_id() + 1, SL_BAD_STEP);
+  sl_impl_moe_require(call, moe->impl.state->ended_by != sl_ptx_gridid() + 1, SL_BAD_STEP);
 #else
   (void)call;
 #endif
 }
 
 SL_DEVICE sl_moe_call sl_impl_moe_open(sl_moe moe, sl_bool sends) {
-  const sl_impl_control *control = moe.impl.channel.impl.control;
+  const sl_impl_control *control = moe.impl.faults.control;
   sl_moe_call call;
   call.impl.moe = moe;
   call.impl.sends = sends;
   call.impl.live = control->live;
-  call.status = (sl_status)sl_ptx_load(&control->status);
+  call.status = sl_impl_first_fault(&moe.impl.faults);
   return call;
 }
 
 /* Sends the count to every live rank, and erases what remains of a longer header on this stage. */
-SL_DEVICE void sl_impl_moe_announce(const sl_moe_call *call, sl_u32 written) {
+SL_DEVICE void sl_impl_moe_send_count(const sl_moe_call *call, sl_u32 written) {
   const sl_moe *moe = &call->impl.moe;
-  sl_window window = moe->impl.channel.impl.slots;
+  sl_window window = moe->impl.peers.slots;
   sl_u32 epoch = call->impl.epoch;
   sl_u64 thread = sl_ptx_thread_in_grid(), threads = sl_impl_moe_threads();
   SL_IMPL_NO_UNROLL for (sl_u64 n = thread; n < (sl_u64)moe->ranks; n += threads) {
     int peer = sl_impl_nth_peer(window, (int)n);
     sl_u64 offset = sl_impl_moe_count_at(moe, epoch, moe->rank);
-    sl_ptx_store_2x64_if(sl_ranks_has(call->impl.live, peer),
-                         sl_impl_peer_address(window, peer, offset),
-                         sl_impl_moe_tagged(call->tokens, 0, epoch));
+    sl_ptx_st_relaxed_sys_2x64_if(sl_ranks_has(call->impl.live, peer),
+                                  sl_impl_peer_address(window, peer, offset),
+                                  sl_impl_moe_with_flags(call->tokens, 0, epoch));
   }
 
   sl_u32 first = call->tokens * moe->top_k, end = written * moe->top_k;
@@ -143,9 +147,9 @@ SL_DEVICE void sl_impl_moe_announce(const sl_moe_call *call, sl_u32 written) {
     sl_u64 offset = sl_impl_moe_entry_at(moe, epoch, moe->rank, (sl_u32)slot);
     SL_IMPL_NO_UNROLL for (int n = 0; n < moe->ranks; n++) {
       int peer = sl_impl_nth_peer(window, n);
-      sl_ptx_store_2x64_if(sl_ranks_has(call->impl.live, peer),
-                           sl_impl_peer_address(window, peer, offset),
-                           moe->impl.channel.impl.empty);
+      sl_ptx_st_relaxed_sys_2x64_if(sl_ranks_has(call->impl.live, peer),
+                                    sl_impl_peer_address(window, peer, offset),
+                                    moe->impl.peers.empty);
     }
   }
 }
@@ -158,22 +162,22 @@ SL_DEVICE sl_moe_call sl_moe_begin(sl_moe moe, sl_u32 tokens) {
 
   /* No load here needs another's result, so they share one round trip with the caller's input. */
   sl_moe_call call = sl_impl_moe_open(moe, 1);
-  sl_u32 epoch = sl_ptx_read_if(1, &state->ended, 4, 0);
-  sl_u32 begun = sl_ptx_read_if(first, &state->begun, 4, 0);
-  sl_u32 written_even = sl_ptx_read_if(1, &state->written[0], 4, 0);
-  sl_u32 written_odd = sl_ptx_read_if(1, &state->written[1], 4, 0);
+  sl_u32 epoch = sl_ptx_ld_weak_if(1, &state->ended, 4, 0);
+  sl_u32 begun = sl_ptx_ld_weak_if(first, &state->begun, 4, 0);
+  sl_u32 written_even = sl_ptx_ld_weak_if(1, &state->written[0], 4, 0);
+  sl_u32 written_odd = sl_ptx_ld_weak_if(1, &state->written[1], 4, 0);
   call.impl.epoch = epoch;
   call.impl.received = 0;
   call.tokens = tokens <= moe.max_tokens ? tokens : 0;
 
-  sl_bool in_turn = !first || begun == epoch;
-  sl_impl_moe_require(&call, in_turn && tokens <= moe.max_tokens,
-                      in_turn ? SL_TOO_MANY_TOKENS : SL_BAD_STEP);
+  sl_bool in_order = !first || begun == epoch;
+  sl_impl_moe_require(&call, in_order && tokens <= moe.max_tokens,
+                      in_order ? SL_TOO_MANY_TOKENS : SL_BAD_STEP);
   sl_impl_moe_begin_audit(&call);
   call.impl.live = sl_impl_ranks_if(call.impl.live, call.status == SL_OK);
-  sl_impl_moe_announce(&call, epoch % 2 == 0 ? written_even : written_odd);
-  sl_ptx_write_if(first, &state->begun, 4, epoch + 1);
-  sl_ptx_write_if(first, &state->tokens, 4, call.tokens);
+  sl_impl_moe_send_count(&call, epoch % 2 == 0 ? written_even : written_odd);
+  sl_ptx_st_weak_if(first, &state->begun, 4, epoch + 1);
+  sl_ptx_st_weak_if(first, &state->tokens, 4, call.tokens);
   return call;
 }
 
@@ -183,15 +187,15 @@ SL_DEVICE sl_moe_call sl_moe_resume(sl_moe moe) {
   sl_bool first = sl_ptx_thread_in_grid() == 0;
 
   sl_moe_call call = sl_impl_moe_open(moe, 0);
-  sl_u32 begun = sl_ptx_read_if(1, &state->begun, 4, 0);
-  sl_u32 ended = sl_ptx_read_if(first, &state->ended, 4, 0);
-  call.tokens = sl_ptx_read_if(1, &state->tokens, 4, 0);
-  call.impl.received = sl_ptx_load(&state->received) == begun;
+  sl_u32 begun = sl_ptx_ld_weak_if(1, &state->begun, 4, 0);
+  sl_u32 ended = sl_ptx_ld_weak_if(first, &state->ended, 4, 0);
+  call.tokens = sl_ptx_ld_weak_if(1, &state->tokens, 4, 0);
+  call.impl.received = sl_ptx_ld_relaxed_sys(&state->received) == begun;
   call.impl.epoch = begun - 1;
 
   if (first && ended == begun) {
     call.impl.epoch = begun; /* the record names the call that has not begun */
-    sl_impl_moe_fault(&call, SL_BAD_STEP);
+    sl_impl_moe_require(&call, 0, SL_BAD_STEP);
   }
   call.impl.live = sl_impl_ranks_if(call.impl.live, call.status == SL_OK);
   return call;
@@ -203,10 +207,10 @@ SL_DEVICE sl_status sl_moe_end(sl_moe_call *call) {
   sl_impl_moe_state *state = call->impl.moe.impl.state;
   sl_impl_moe_require(call, call->impl.received, SL_BAD_STEP);
   sl_bool ends = sl_ptx_thread_in_grid() == 0 && call->status == SL_OK;
-  sl_ptx_write_if(ends, &state->ended, 4, call->impl.epoch + 1);
-  sl_ptx_write_if(ends, &state->written[call->impl.epoch % 2], 4, call->tokens);
+  sl_ptx_st_weak_if(ends, &state->ended, 4, call->impl.epoch + 1);
+  sl_ptx_st_weak_if(ends, &state->written[call->impl.epoch % 2], 4, call->tokens);
 #ifdef SL_DEBUG
-  if (ends) state->ended_by = sl_ptx_launch_id() + 1;
+  if (ends) state->ended_by = sl_ptx_gridid() + 1;
 #endif
   return call->status;
 }

@@ -3,9 +3,9 @@
  *   sl_moe_return(&call, moe.received.tickets[entry], i, sl_narrow(y, SL_BF16));
  *   sl_acc sum = sl_moe_combine(&call, token, i, SL_BF16);
  *
- * Every choice of every token has a slot of its own, so experts never meet, and the sum's bits do
- * not depend on where they live. Both come in a later kernel than sl_moe_receive. A grid that does
- * both must be resident, and each of its threads returns before it combines. */
+ * Every choice of every token has a slot of its own, so experts never share one, and the sum's bits
+ * do not depend on where they live. Both come in a later kernel than sl_moe_receive. A grid that
+ * does both must be resident, and each of its threads returns before it combines. */
 #ifndef SL_MOE_COMBINE_H
 #define SL_MOE_COMBINE_H
 
@@ -27,7 +27,7 @@ SL_DEVICE void sl_moe_return(sl_moe_call *call, sl_ticket ticket, sl_u32 index, 
   sl_impl_moe_audit(call, moe->max_tokens + (rank * moe->max_tokens + token) * moe->top_k + choice,
                     index);
 
-  char *at = sl_impl_peer_address(moe->impl.channel.impl.slots, (int)rank,
+  char *at = sl_impl_peer_address(moe->impl.peers.slots, (int)rank,
                                   sl_impl_moe_return_at(moe, token, choice, index));
   sl_impl_put_if(call->status == SL_OK, at, sl_impl_encode(pack, 0, SL_SENTINEL), SL_SENTINEL);
 }
@@ -66,8 +66,8 @@ SL_DEVICE sl_acc sl_moe_combine(sl_moe_call *call, sl_u32 token, sl_u32 index, s
 
   SL_IMPL_NO_UNROLL for (sl_u32 first = 0; first < moe->top_k; first += SL_BATCH) {
     sl_impl_slot got[SL_BATCH];
-    char *at = moe->impl.channel.impl.inbox + sl_impl_moe_return_at(moe, token, first, index);
-    sl_u32 arrived = sl_impl_moe_take(call, at, wanted >> first, SL_BATCH, got);
+    char *at = moe->impl.peers.inbox + sl_impl_moe_return_at(moe, token, first, index);
+    sl_u32 arrived = sl_impl_moe_await_packs(call, at, wanted >> first, SL_BATCH, got);
 
     /* The weights came into the cache with the ranks, so they need no register across the wait. */
     const sl_impl_moe_choice *choices = moe->impl.choices + (token * moe->top_k + first);
@@ -77,7 +77,7 @@ SL_DEVICE sl_acc sl_moe_combine(sl_moe_call *call, sl_u32 token, sl_u32 index, s
     }
     SL_IMPL_NO_UNROLL for (sl_u32 late = wanted >> first ^ arrived; late != 0;
                            late >>= 1, choices++) {
-      if ((late & 1) != 0) sl_impl_moe_blame(call, choices->rank);
+      if ((late & 1) != 0) sl_impl_moe_record_missing(call, choices->rank);
     }
   }
   return sum;

@@ -6,19 +6,19 @@
  *
  * The polls of a batch are a constant distance apart, so they share an address register.
  *
- * A kernel's stores have landed before the next kernel runs. So whoever hears from a kernel knows
- * that the rank's earlier kernels have read and re-armed their slots. Nothing is sent after a
+ * A kernel's stores have landed before the next kernel runs. So whoever receives from a kernel
+ * knows that the rank's earlier kernels have read and reset their slots. Nothing is sent after a
  * fault.
  *
- * - Headers of call n use stage n % 2. Call n + 1 overwrites those of call n - 1, and the sender
- *   has heard every header of call n.
+ * - Headers are double-buffered: those of call n use stage n % 2. Call n + 1 overwrites those of
+ * call n - 1, and the sender has received every header of call n.
  * - A row's slot is free once a result of that row has come back, since results are returned in a
  *   later kernel than the receive. The combine of the same call waits for that.
  * - A result's slot is free once its ticket exists, since that comes from the token's header, which
  *   is sent in a later kernel than the last call's combine.
- * - A tag is the call's number halved, so it recurs after 2^32 calls and is never all ones. The
- *   count is rewritten in every call on its stage. A sender with fewer tokens than last time sets
- *   the entries beyond them to all ones, so no tag outlives two calls. */
+ * - An LL flag is the call's number halved, so it recurs after 2^32 calls and is never all ones.
+ * The count is rewritten in every call on its stage. A sender with fewer tokens than last time sets
+ *   the entries beyond them to all ones, so no flag outlives two calls. */
 #ifndef SL_MOE_LAYOUT_H
 #define SL_MOE_LAYOUT_H
 
@@ -60,7 +60,7 @@ SL_DEVICE sl_u64 sl_impl_moe_return_at(const sl_moe *moe, sl_u32 token, sl_u32 c
 }
 
 /* Two words of a header as they travel. */
-SL_DEVICE sl_pack sl_impl_moe_tagged(sl_u32 first, sl_u32 second, sl_u32 epoch) {
+SL_DEVICE sl_pack sl_impl_moe_with_flags(sl_u32 first, sl_u32 second, sl_u32 epoch) {
   sl_pack pack = {{first, epoch / 2, second, epoch / 2}};
   return pack;
 }

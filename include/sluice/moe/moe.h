@@ -13,8 +13,8 @@
  * Every kernel after the first gets its `call` from sl_moe_resume. The next call begins in a new
  * kernel. moe_nccl.h makes the buffer, or moe_host.h over plain memory.
  *
- * Invariant: in every call every live rank hears a header from every live rank, which sent it after
- * its kernels of the call before had finished. layout.h derives the reuse of each slot. */
+ * Invariant: in every call every live rank receives a header from every live rank, which sent it
+ * after its kernels of the call before had finished. layout.h derives the reuse of each slot. */
 #ifndef SL_MOE_MOE_H
 #define SL_MOE_MOE_H
 

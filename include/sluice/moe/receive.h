@@ -13,40 +13,40 @@
 
 #define SL_IMPL_MOE_DEPTH 4 /* packs of a row that one thread has in flight */
 
-/* The count that a thread heard last, which it need not poll again. */
-typedef struct sl_impl_moe_heard {
+/* The count that a thread received last, which it need not poll again. */
+typedef struct sl_impl_moe_last_count {
   int source;
   sl_u32 tokens;
-} sl_impl_moe_heard;
+} sl_impl_moe_last_count;
 
 /* Waits for a source's count and, if `asks` and the count includes the token, for that token's
  * first entry. Returns the count, or 0 if the wait gave up. */
-SL_DEVICE sl_u32 sl_impl_moe_hear(sl_moe_call *call, sl_impl_moe_heard *heard, int source,
-                                  sl_bool asks, sl_u32 token, sl_u32 *entry) {
+SL_DEVICE sl_u32 sl_impl_moe_await_header(sl_moe_call *call, sl_impl_moe_last_count *last,
+                                          int source, sl_bool asks, sl_u32 token, sl_u32 *entry) {
   const sl_moe *moe = &call->impl.moe;
-  const char *inbox = moe->impl.channel.impl.inbox;
+  const char *inbox = moe->impl.peers.inbox;
   sl_u32 epoch = call->impl.epoch;
-  sl_bool known = heard->source == source;
-  sl_pack count = sl_impl_moe_tagged(known ? heard->tokens : 0, 0, epoch), first = count;
+  sl_bool known = last->source == source;
+  sl_pack count = sl_impl_moe_with_flags(known ? last->tokens : 0, 0, epoch), first = count;
   const char *count_at = inbox + sl_impl_moe_count_at(moe, epoch, source);
   const char *first_at = inbox + sl_impl_moe_entry_at(moe, epoch, source, token * moe->top_k);
   sl_bool live = sl_ranks_has(call->impl.live, source);
-  asks &= live && token < (known ? heard->tokens : moe->max_tokens);
+  asks &= live && token < (known ? last->tokens : moe->max_tokens);
   for (sl_impl_wait wait = sl_impl_no_wait();;) {
-    count = sl_ptx_load_2x64_if(live && !known, count_at, count);
-    first = sl_ptx_load_2x64_if(asks, first_at, first);
+    count = sl_ptx_ld_relaxed_sys_2x64_if(live && !known, count_at, count);
+    first = sl_ptx_ld_relaxed_sys_2x64_if(asks, first_at, first);
     sl_u32 late = sl_ptx_select(token < count.word[0], sl_impl_moe_lateness(first, epoch), 0);
     if ((late | sl_impl_moe_lateness(count, epoch)) == 0) break;
     if (sl_impl_moe_gives_up(call, &wait)) {
-      sl_impl_moe_blame(call, source);
+      sl_impl_moe_record_missing(call, source);
       count.word[0] = 0;
       break;
     }
   }
-  heard->source = source;
-  heard->tokens = count.word[0];
+  last->source = source;
+  last->tokens = count.word[0];
   *entry = first.word[0];
-  return heard->tokens;
+  return last->tokens;
 }
 
 /* ---- The lists ---- */
@@ -57,19 +57,20 @@ SL_DEVICE sl_bool sl_impl_moe_read_entries(sl_moe_call *call, int source, sl_u32
                                            sl_pack *got) {
   const sl_moe *moe = &call->impl.moe;
   sl_u32 epoch = call->impl.epoch;
-  const char *at = moe->impl.channel.impl.inbox + sl_impl_moe_entry_at(moe, epoch, source, slot);
+  const char *at = moe->impl.peers.inbox + sl_impl_moe_entry_at(moe, epoch, source, slot);
   SL_UNROLL for (int k = 0; k < SL_BATCH; k++) {
-    got[k] = sl_impl_moe_tagged(SL_IMPL_MOE_NO_EXPERT, 0, epoch);
+    got[k] = sl_impl_moe_with_flags(SL_IMPL_MOE_NO_EXPERT, 0, epoch);
   }
   for (sl_impl_wait wait = sl_impl_no_wait();;) {
     SL_UNROLL for (sl_u32 k = 0; k < SL_BATCH; k++) {
-      got[k] = sl_ptx_load_2x64_if(slot + k < end, at + (sl_u64)k * SL_PACK_BYTES, got[k]);
+      got[k] =
+          sl_ptx_ld_relaxed_sys_2x64_if(slot + k < end, at + (sl_u64)k * SL_PACK_BYTES, got[k]);
     }
     sl_u32 late = 0;
     SL_UNROLL for (int k = 0; k < SL_BATCH; k++) late |= sl_impl_moe_lateness(got[k], epoch);
     if (late == 0) return 1;
     if (sl_impl_moe_gives_up(call, &wait)) {
-      sl_impl_moe_blame(call, source);
+      sl_impl_moe_record_missing(call, source);
       return 0;
     }
   }
@@ -84,22 +85,23 @@ typedef struct sl_impl_moe_tally {
 /* Counts this thread's share of all headers for a local expert. Shares follow the threads' order.
  * With `lists` it writes the expert's entries too, from number `position` on.
  * Constant: lists. */
-SL_DEVICE sl_impl_moe_tally sl_impl_moe_sift(sl_moe_call *call, sl_impl_moe_heard *heard,
-                                             sl_u32 expert, sl_bool lists, sl_u32 position) {
+SL_DEVICE sl_impl_moe_tally sl_impl_moe_scan_entries(sl_moe_call *call,
+                                                     sl_impl_moe_last_count *last, sl_u32 expert,
+                                                     sl_bool lists, sl_u32 position) {
   const sl_moe *moe = &call->impl.moe;
-  sl_ptx_place place = sl_ptx_here();
+  sl_ptx_position place = sl_ptx_get_position();
   sl_u32 ranks = (sl_u32)moe->ranks;
-  sl_u32 sharers = sl_ptx_max(place.threads / ranks, 1); /* threads on one source */
-  sl_u32 sources = (ranks - 1) / place.threads + 1;      /* sources on one thread */
+  sl_u32 sharers = sl_ptx_max_u32(place.threads / ranks, 1); /* threads on one source */
+  sl_u32 sources = (ranks - 1) / place.threads + 1;          /* sources on one thread */
   sl_u32 from = place.thread / sharers * sources;
 
   sl_impl_moe_tally tally = {0, 0};
   SL_IMPL_NO_UNROLL for (sl_u32 source = from; source < from + sources && source < ranks;
                          source++) {
     sl_u32 unused = 0,
-           entries = sl_impl_moe_hear(call, heard, (int)source, 0, 0, &unused) * moe->top_k;
+           entries = sl_impl_moe_await_header(call, last, (int)source, 0, 0, &unused) * moe->top_k;
     sl_u32 share = (entries + sharers - 1) / sharers, slot = place.thread % sharers * share;
-    sl_u32 end = sl_ptx_least(slot + share, entries);
+    sl_u32 end = sl_ptx_min_u32(slot + share, entries);
     SL_IMPL_NO_UNROLL for (; slot < end; slot += SL_BATCH) {
       sl_pack got[SL_BATCH];
       if (!sl_impl_moe_read_entries(call, (int)source, slot, end, got)) break;
@@ -109,11 +111,11 @@ SL_DEVICE sl_impl_moe_tally sl_impl_moe_sift(sl_moe_call *call, sl_impl_moe_hear
           sl_u32 i = position + tally.own, token = got[k].word[0] >> SL_IMPL_MOE_TOKEN_SHIFT;
           sl_u32 address = SL_IMPL_TICKET_MARK | source << SL_IMPL_TICKET_RANK_SHIFT |
                            token << SL_IMPL_TICKET_TOKEN_SHIFT | (slot + k - token * moe->top_k);
-          sl_ptx_write_if(local == expert, moe->received.row_of + i, 4,
-                          source * moe->max_tokens + token);
-          sl_ptx_write_if(local == expert, moe->received.weights + i, 4, got[k].word[2]);
-          sl_ptx_store_2x32_if(local == expert, moe->received.tickets + i,
-                               call->impl.epoch + moe->impl.salt, address);
+          sl_ptx_st_weak_if(local == expert, moe->received.row_of + i, 4,
+                            source * moe->max_tokens + token);
+          sl_ptx_st_weak_if(local == expert, moe->received.weights + i, 4, got[k].word[2]);
+          sl_ptx_st_relaxed_sys_2x32_if(local == expert, moe->received.tickets + i,
+                                        call->impl.epoch + moe->impl.salt, address);
         }
         tally.before += local < expert;
         tally.own += local == expert;
@@ -126,9 +128,9 @@ SL_DEVICE sl_impl_moe_tally sl_impl_moe_sift(sl_moe_call *call, sl_impl_moe_hear
 /* The sum of the block's tallies. `earlier` receives that of `own` over the threads before this. */
 SL_DEVICE sl_impl_moe_tally sl_impl_moe_add_tallies(sl_impl_moe_tally mine, sl_u32 *earlier) {
   SL_PTX_SHARED sl_u32 of_warp[SL_IMPL_WARP][2];
-  sl_ptx_place place = sl_ptx_here();
+  sl_ptx_position place = sl_ptx_get_position();
   sl_u32 warp = place.thread / SL_IMPL_WARP, lane = place.thread % SL_IMPL_WARP;
-  sl_u32 lanes = sl_ptx_least(place.threads - SL_IMPL_WARP * warp, SL_IMPL_WARP);
+  sl_u32 lanes = sl_ptx_min_u32(place.threads - SL_IMPL_WARP * warp, SL_IMPL_WARP);
   sl_u32 members = sl_impl_first_lanes(lanes);
 
   sl_impl_moe_tally sum = mine;
@@ -158,21 +160,19 @@ SL_DEVICE sl_impl_moe_tally sl_impl_moe_add_tallies(sl_impl_moe_tally mine, sl_u
  * The grid's last blocks go first, because rows keep the first ones busiest. */
 SL_DEVICE void sl_impl_moe_list(sl_moe_call *call) {
   const sl_moe *moe = &call->impl.moe;
-  sl_ptx_place place = sl_ptx_here();
-  sl_impl_moe_heard heard = {-1, 0};
+  sl_ptx_position place = sl_ptx_get_position();
+  sl_impl_moe_last_count last = {-1, 0};
   SL_IMPL_NO_UNROLL for (sl_u64 e = place.blocks - 1 - place.block; e < moe->local_experts;
                          e += place.blocks) {
     sl_u32 earlier = 0;
     sl_impl_moe_tally total =
-        sl_impl_moe_add_tallies(sl_impl_moe_sift(call, &heard, (sl_u32)e, 0, 0), &earlier);
-    sl_ptx_write_if(place.thread == 0, moe->received.counts + e, 4, total.own);
-    sl_ptx_write_if(place.thread == 0, moe->received.starts + e + 1, 4, total.before + total.own);
+        sl_impl_moe_add_tallies(sl_impl_moe_scan_entries(call, &last, (sl_u32)e, 0, 0), &earlier);
+    sl_ptx_st_weak_if(place.thread == 0, moe->received.counts + e, 4, total.own);
+    sl_ptx_st_weak_if(place.thread == 0, moe->received.starts + e + 1, 4, total.before + total.own);
 
     /* This barrier frees the shared sums. It also spares the block a second deadline. */
-    if (sl_ptx_block_any(call->status != SL_OK)) {
-      call->status = (sl_status)sl_ptx_load(&moe->impl.channel.impl.control->status);
-    }
-    sl_impl_moe_sift(call, &heard, (sl_u32)e, 1, total.before + earlier);
+    call->status = sl_impl_block_status(&moe->impl.faults, call->status);
+    sl_impl_moe_scan_entries(call, &last, (sl_u32)e, 1, total.before + earlier);
   }
 }
 
@@ -190,9 +190,9 @@ SL_DEVICE sl_bool sl_impl_moe_copy(sl_moe_call *call, int source, sl_u32 token, 
   wanted = sl_ptx_select(sent, wanted, 0);
 
   sl_impl_slot got[SL_IMPL_MOE_DEPTH];
-  char *at = moe->impl.channel.impl.inbox + (sl_u64)index * SL_PACK_BYTES +
+  char *at = moe->impl.peers.inbox + (sl_u64)index * SL_PACK_BYTES +
              sl_impl_moe_row_at(moe, source, token);
-  sl_u32 arrived = sl_impl_moe_take(call, at, wanted, SL_IMPL_MOE_DEPTH, got);
+  sl_u32 arrived = sl_impl_moe_await_packs(call, at, wanted, SL_IMPL_MOE_DEPTH, got);
 
   const sl_moe_received *to = &moe->received;
   sl_u64 row = (sl_u32)source * moe->max_tokens + token;
@@ -201,9 +201,9 @@ SL_DEVICE sl_bool sl_impl_moe_copy(sl_moe_call *call, int source, sl_u32 token, 
   SL_UNROLL for (sl_u32 k = 0; k < SL_IMPL_MOE_DEPTH; k++) {
     sl_u32 offset = (index + k * SL_IMPL_GROUP_LANES) * SL_PACK_BYTES;
     char *copy = offset < to->row_bytes ? values + offset : scales + (offset - to->row_bytes);
-    sl_ptx_write_pack_if(sl_ptx_bit(arrived, (int)k), copy, got[k].row[0]);
+    sl_ptx_st_weak_pack_if(sl_ptx_bit(arrived, (int)k), copy, got[k].row[0]);
   }
-  if (arrived != wanted) sl_impl_moe_blame(call, source);
+  if (arrived != wanted) sl_impl_moe_record_missing(call, source);
   return arrived == wanted;
 }
 
@@ -214,19 +214,20 @@ SL_DEVICE void sl_impl_moe_copy_rows(sl_moe_call *call) {
   const sl_moe *moe = &call->impl.moe;
   sl_u64 thread = sl_ptx_thread_in_grid();
   sl_u32 threads = sl_impl_moe_threads() < 1U << 30 ? (sl_u32)sl_impl_moe_threads() : 1U << 30;
-  sl_u32 width = sl_ptx_least(threads, SL_IMPL_GROUP_LANES), groups = threads / width;
+  sl_u32 width = sl_ptx_min_u32(threads, SL_IMPL_GROUP_LANES), groups = threads / width;
   if (thread >= (sl_u64)groups * width) return;
 
-  sl_u32 ranks = (sl_u32)moe->ranks, sharers = sl_ptx_max(groups / ranks, 1);
+  sl_u32 ranks = (sl_u32)moe->ranks, sharers = sl_ptx_max_u32(groups / ranks, 1);
   sl_u32 piece_packs = SL_IMPL_GROUP_LANES * SL_IMPL_MOE_DEPTH;
   sl_u32 pieces = (moe->impl.wire_packs - 1) / piece_packs + 1; /* in a row */
   sl_u32 token_step = sharers / pieces, piece_step = sharers % pieces;
-  sl_impl_moe_heard heard = {-1, 0};
+  sl_impl_moe_last_count last = {-1, 0};
   SL_IMPL_NO_UNROLL for (sl_u32 job = (sl_u32)thread / SL_IMPL_GROUP_LANES; job < ranks * sharers;
                          job += groups) {
     int source = (int)(job % ranks);
     sl_u32 token = job / ranks / pieces, piece = job / ranks % pieces, entry = 0;
-    SL_IMPL_NO_UNROLL while (token < sl_impl_moe_hear(call, &heard, source, 1, token, &entry)) {
+    SL_IMPL_NO_UNROLL while (token <
+                             sl_impl_moe_await_header(call, &last, source, 1, token, &entry)) {
       sl_bool sent = (entry & SL_IMPL_MOE_ROW_FOLLOWS) != 0;
       sl_bool came = 1;
       SL_IMPL_NO_UNROLL for (sl_u32 lane = (sl_u32)thread % SL_IMPL_GROUP_LANES;
@@ -248,8 +249,9 @@ SL_DEVICE void sl_impl_moe_copy_rows(sl_moe_call *call) {
 SL_DEVICE sl_status sl_moe_receive(sl_moe_call *call) {
   sl_impl_moe_state *state = call->impl.moe.impl.state;
   if (sl_ptx_thread_in_grid() == 0) {
-    sl_impl_moe_require(call, sl_ptx_load(&state->received) == call->impl.epoch, SL_BAD_STEP);
-    sl_ptx_store_if(1, &state->received, 4, call->impl.epoch + 1);
+    sl_impl_moe_require(call, sl_ptx_ld_relaxed_sys(&state->received) == call->impl.epoch,
+                        SL_BAD_STEP);
+    sl_ptx_st_relaxed_sys_if(1, &state->received, 4, call->impl.epoch + 1);
   }
   call->impl.sends = 0;
   call->impl.received = 0; /* a late thread may have seen the store above */

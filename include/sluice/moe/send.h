@@ -61,30 +61,31 @@ SL_DEVICE sl_bool sl_impl_moe_may_send(sl_moe_call *call, const sl_moe_route *ro
 SL_DEVICE void sl_impl_moe_scatter(const sl_moe_call *call, const sl_moe_route *route,
                                    sl_u32 offset, sl_pack pack, int words) {
   const sl_moe *moe = &call->impl.moe;
-  const sl_channel *channel = &moe->impl.channel;
+  const sl_impl_peers *peers = &moe->impl.peers;
   sl_u64 row = sl_impl_moe_row_at(moe, moe->rank, route->impl.token);
-  char *at = sl_impl_peer_address(channel->impl.slots, 0, row + offset);
+  char *at = sl_impl_peer_address(peers->slots, 0, row + offset);
   pack = sl_impl_encode(pack, 0, SL_SENTINEL).row[0];
-  SL_IMPL_NO_UNROLL for (int first = sl_impl_first_in_turn(channel); first >= 0;
-                         first = sl_impl_next_in_turn(channel, first)) {
-    sl_u32 wanted = sl_impl_bits_in_turn(channel, sl_impl_ranks_batch(route->impl.ranks, first));
+  SL_IMPL_NO_UNROLL for (int first = sl_impl_first_send_batch(peers); first >= 0;
+                         first = sl_impl_next_send_batch(peers, moe->ranks, first)) {
+    sl_u32 wanted = sl_impl_in_send_order(peers, sl_impl_ranks_batch(route->impl.ranks, first));
     SL_UNROLL for (int k = 0; k < SL_BATCH; k++) {
-      char *to = sl_impl_copy_in_turn(channel, at, first, k);
-      if (words == 1) sl_ptx_store_if(sl_ptx_bit(wanted, k), to, 4, pack.word[0]);
-      if (words == 2) sl_ptx_store_2x32_if(sl_ptx_bit(wanted, k), to, pack.word[0], pack.word[1]);
-      if (words == 4) sl_ptx_store_4x32_if(sl_ptx_bit(wanted, k), to, pack);
+      char *to = sl_impl_nth_send_address(peers, at, first, k);
+      if (words == 1) sl_ptx_st_relaxed_sys_if(sl_ptx_bit(wanted, k), to, 4, pack.word[0]);
+      if (words == 2)
+        sl_ptx_st_relaxed_sys_2x32_if(sl_ptx_bit(wanted, k), to, pack.word[0], pack.word[1]);
+      if (words == 4) sl_ptx_st_relaxed_sys_4x32_if(sl_ptx_bit(wanted, k), to, pack);
     }
   }
 }
 
 /* Sends the header entries that go with pack number index: one for each rank and choice in all.
  * The thread that has an entry for its own rank also keeps what the combine needs. */
-SL_DEVICE void sl_impl_moe_describe(const sl_moe_call *call, const sl_moe_route *route,
-                                    sl_u32 index) {
+SL_DEVICE void sl_impl_moe_send_entries(const sl_moe_call *call, const sl_moe_route *route,
+                                        sl_u32 index) {
   const sl_moe *moe = &call->impl.moe;
   sl_u32 token = route->impl.token, entries = (sl_u32)moe->ranks * moe->top_k;
   SL_IMPL_NO_UNROLL for (sl_u32 i = index; i < entries; i += moe->packs) {
-    int peer = sl_impl_nth_peer(moe->impl.channel.impl.slots, (int)(i / moe->top_k));
+    int peer = sl_impl_nth_peer(moe->impl.peers.slots, (int)(i / moe->top_k));
     sl_u32 k = i % moe->top_k, slot = token * moe->top_k + k;
     sl_u32 id = (sl_u32)route->impl.ids[k], weight = sl_ptx_bits(route->impl.weights[k]);
     sl_bool valid = id < moe->experts;
@@ -92,18 +93,19 @@ SL_DEVICE void sl_impl_moe_describe(const sl_moe_call *call, const sl_moe_route 
                    (sl_u32)sl_ranks_has(route->impl.ranks, peer) * SL_IMPL_MOE_ROW_FOLLOWS |
                    token << SL_IMPL_MOE_TOKEN_SHIFT;
     sl_u64 offset = sl_impl_moe_entry_at(moe, call->impl.epoch, moe->rank, slot);
-    sl_ptx_store_2x64_if(sl_ranks_has(call->impl.live, peer),
-                         sl_impl_peer_address(moe->impl.channel.impl.slots, peer, offset),
-                         sl_impl_moe_tagged(entry, weight, call->impl.epoch));
+    sl_ptx_st_relaxed_sys_2x64_if(sl_ranks_has(call->impl.live, peer),
+                                  sl_impl_peer_address(moe->impl.peers.slots, peer, offset),
+                                  sl_impl_moe_with_flags(entry, weight, call->impl.epoch));
     if (peer != moe->rank) continue;
 
     sl_u32 rank = sl_ptx_select(valid, sl_impl_moe_rank_of(moe, id), ~0U);
     sl_bool kept = sl_ranks_has(call->impl.live, (int)rank);
     sl_impl_moe_choice choice = {(int)sl_ptx_select(kept, rank, ~0U), sl_ptx_float(weight)};
     moe->impl.choices[slot] = choice;
-    sl_ptx_count_if(id + 1 > moe->experts, &moe->skipped->invalid_ids, 1); /* -1 wraps to 0 */
-    sl_ptx_count_if(valid != kept, &moe->skipped->dropped_ids, 1);
-    sl_ptx_count_if(k == 0, moe->impl.sent + token, 1);
+    sl_ptx_red_add_relaxed_gpu_if(id + 1 > moe->experts, &moe->skipped->invalid_ids,
+                                  1); /* -1 wraps to 0 */
+    sl_ptx_red_add_relaxed_gpu_if(valid != kept, &moe->skipped->dropped_ids, 1);
+    sl_ptx_red_add_relaxed_gpu_if(k == 0, moe->impl.sent + token, 1);
   }
 }
 
@@ -112,7 +114,7 @@ SL_DEVICE void sl_moe_send(sl_moe_call *call, const sl_moe_route *route, sl_u32 
                            sl_pack pack) {
   if (!sl_impl_moe_may_send(call, route, index, !call->impl.moe.fp8)) return;
   sl_impl_moe_scatter(call, route, index * SL_PACK_BYTES, pack, 4);
-  sl_impl_moe_describe(call, route, index);
+  sl_impl_moe_send_entries(call, route, index);
 }
 
 /* sl_moe_send for a buffer with config.fp8: codes stand for pack number index of a row of type,
@@ -126,7 +128,7 @@ SL_DEVICE void sl_moe_send_fp8(sl_moe_call *call, const sl_moe_route *route, sl_
   sl_u32 bytes = (sl_u32)sl_elements(type), first = index * bytes;
   sl_pack values = {{codes.word[0], codes.word[1], 0, 0}};
   sl_impl_moe_scatter(call, route, first, values, sl_elements(type) / 4);
-  sl_impl_moe_describe(call, route, index);
+  sl_impl_moe_send_entries(call, route, index);
 
   sl_u32 scales_at = moe->received.row_bytes, scale_at = scales_at + first / SL_E4M3_GROUP * 4;
   sl_pack scales = {{sl_ptx_bits(scale), 0, 0, 0}};

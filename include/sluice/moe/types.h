@@ -4,10 +4,10 @@
 
 #include "../channel/types.h"
 
-#define SL_MOE_MAX_TOKENS 65536 /* on one rank in one call */
-#define SL_MOE_MAX_HIDDEN (1 << 28)
-#define SL_MOE_MAX_EXPERTS 16384
-#define SL_MOE_MAX_TOP_K 32
+#define SL_MOE_MAX_TOKENS 65536     /* on one rank in one call */
+#define SL_MOE_MAX_HIDDEN (1 << 28) /* values in a row */
+#define SL_MOE_MAX_EXPERTS 16384    /* on all ranks together */
+#define SL_MOE_MAX_TOP_K 32         /* choices for each token */
 
 /* The right to return one row during one call. Copy it as you like. */
 typedef struct sl_ticket {
@@ -72,7 +72,8 @@ typedef struct sl_moe {
   sl_moe_received received;
   sl_moe_skipped *skipped; /* in device memory */
   struct {
-    sl_channel channel; /* for its memory, live ranks, deadline and fault record */
+    sl_impl_peers peers;
+    sl_impl_faults faults;
     sl_u64 headers_at, rows_at, returns_at; /* in each rank's symmetric memory */
     sl_u32 header_bytes, row_pitch, return_tiles;
     sl_u32 wire_packs; /* in a row as it is sent: values, then scales */

@@ -13,10 +13,9 @@ SL_IMPL_HOST sl_status sl_moe_nccl_create_all(const ncclComm_t *comms, int count
   /* A communicator that cannot be counted fails again below, with its cause. */
   int ranks = 1;
   if (comms != NULL && count > 0 && comms[0] != NULL) (void)ncclCommCount(comms[0], &ranks);
-  sl_impl_moe_order order;
-  sl_impl_moe_draw_up(config, ranks, moes, &order);
-  sl_status status = sl_impl_nccl_create(comms, count, &order.channel, &order.annex, owners);
-  return sl_impl_moe_hand_out(status, config, owners, count, moes);
+  sl_impl_region region = sl_impl_moe_region(config, ranks, moes);
+  sl_status status = sl_impl_nccl_create(comms, count, &region, owners);
+  return sl_impl_moe_fill_handles(status, config, owners, count, moes);
 }
 
 /* sl_nccl_create for routed tokens, with the same rules: every rank calls it with the same config,

@@ -14,16 +14,6 @@
 #define SL_IMPL_BYTES_PER_THREAD (4 * SL_PACK_BYTES) /* eight sums and their weights, in fp32 */
 #define SL_IMPL_BOX_ALIGNMENT 128
 
-/* What a creator hands to the channel that holds the network.
- *
- *   symmetric annex  | link 0's boxes | link 1's ... |
- *   local annex      | ncclDevComm | epochs | */
-typedef struct sl_impl_net_order {
-  sl_config channel;
-  sl_impl_annex annex;
-  sl_net shape; /* the members that are the same on every rank */
-} sl_impl_net_order;
-
 /* NCCL 2.28 hands out signals as their last user left them. */
 static __global__ void sl_impl_clear_signals(sl_net net) {
   for (sl_u32 link = 0; link < net.links; link++) {
@@ -56,36 +46,35 @@ SL_IMPL_HOST sl_u32 sl_impl_box_bytes(sl_u32 asked, sl_u32 threads) {
   return (sl_u32)sl_impl_round_up(asked < least ? least : asked, SL_IMPL_BOX_ALIGNMENT);
 }
 
-/* The handle of an owner that was made to order. */
-SL_IMPL_HOST sl_net sl_impl_net_of(const sl_impl_net_order *order, const sl_owner *owner) {
+/* An owner's handle, given the members that are the same on every rank. */
+SL_IMPL_HOST sl_net sl_impl_net_of(const sl_net *shape, const sl_owner *owner) {
   const sl_impl_nccl_slots *slots = (const sl_impl_nccl_slots *)owner->impl.slots;
-  char *local = (char *)owner->channel.impl.control + owner->impl.extent.local_annex_at;
-  sl_net net = order->shape;
+  char *local = (char *)owner->channel.impl.faults.control + owner->impl.extent.local_region_at;
+  sl_net net = *shape;
   net.channel = owner->channel;
   net.node = owner->impl.node;
   net.impl.comm = local;
   net.impl.window = slots->window;
-  net.impl.boxes_at = owner->impl.extent.annex_at;
+  net.impl.boxes_at = owner->impl.extent.region_at;
   net.impl.epochs = (sl_u32 *)(local + sizeof(ncclDevComm));
   return net;
 }
 
 /* Local. The vote that follows puts this before any peer's first signal. */
-SL_IMPL_HOST sl_status sl_impl_net_finish(const void *order, void *joiner) {
-  const sl_impl_joiner *j = (const sl_impl_joiner *)joiner;
+SL_IMPL_HOST sl_status sl_impl_net_finish(const void *shape, void *setup) {
+  const sl_impl_rank_setup *j = (const sl_impl_rank_setup *)setup;
   const ncclDevComm *comm = &j->slots->device_comm;
   j->owner->impl.node = j->rank / j->owner->channel.ranks;
-  j->owner->impl.nodes = j->nodes;
-  if (j->nodes == 1) return SL_OK;
+  if (j->region->nodes == 1) return SL_OK;
 
-  sl_net net = sl_impl_net_of((const sl_impl_net_order *)order, j->owner);
+  sl_net net = sl_impl_net_of((const sl_net *)shape, j->owner);
   if (comm->ginContextCount < net.impl.contexts) {
     return sl_impl_fail(SL_INVALID, "config.links is %u, and NCCL's GIN contexts serve only %u",
                         net.links, (sl_u32)comm->ginContextCount * SL_IMPL_LINKS_PER_CONTEXT);
   }
   const char *purpose = "clear the network's signals";
   void *argument = &net;
-  sl_status status = sl_impl_write_now((void *)net.impl.comm, comm, 0, sizeof *comm, purpose);
+  sl_status status = sl_impl_copy_now((void *)net.impl.comm, comm, 0, sizeof *comm, purpose);
   SL_IMPL_STEP(status,
                sl_impl_cuda(cudaLaunchKernel((const void *)sl_impl_clear_signals, dim3(1),
                                              dim3((unsigned)net.nodes), &argument, 0, j->stream),
@@ -94,20 +83,23 @@ SL_IMPL_HOST sl_status sl_impl_net_finish(const void *order, void *joiner) {
   return status;
 }
 
-/* A refusal is in order->annex.status, so that the ranks vote on it. */
-SL_IMPL_HOST void sl_impl_net_draw_up(const sl_net_config *config, int nodes, int node_ranks,
-                                      const void *result, sl_impl_net_order *order) {
-  sl_impl_annex *annex = &order->annex;
-  memset(order, 0, sizeof *order);
-  annex->nodes = nodes;
+/* Fills in *net the members that are the same on every rank. A refusal is in the region's status,
+ * for the ranks to vote on.
+ *
+ *   symmetric  | link 0's boxes | link 1's ... |
+ *   local      | ncclDevComm | epochs | */
+SL_IMPL_HOST sl_impl_region sl_impl_net_region(const sl_net_config *config, int nodes,
+                                               int node_ranks, const void *result, sl_net *net) {
+  sl_impl_region region = sl_impl_empty_region(SL_IMPL_NET);
+  memset(net, 0, sizeof *net);
+  region.nodes = nodes;
   if (config == NULL || result == NULL) {
-    annex->status = sl_impl_fail(SL_INVALID, "config or the place for the result is null");
-    return;
+    region.status = sl_impl_fail(SL_INVALID, "config or the place for the result is null");
+    return region;
   }
-  annex->status = sl_impl_net_check(config, nodes, node_ranks);
-  if (annex->status != SL_OK) return;
+  region.status = sl_impl_net_check(config, nodes, node_ranks);
+  if (region.status != SL_OK) return region;
 
-  sl_net *net = &order->shape;
   net->nodes = nodes;
   net->links = config->links == 0 ? SL_IMPL_NET_DEFAULT_LINKS : config->links;
   net->threads = config->threads == 0 ? SL_IMPL_NET_DEFAULT_THREADS : config->threads;
@@ -115,22 +107,23 @@ SL_IMPL_HOST void sl_impl_net_draw_up(const sl_net_config *config, int nodes, in
   net->outbox_bytes = sl_impl_box_bytes(config->outbox_bytes, net->threads);
   net->impl.contexts = (net->links - 1) / SL_IMPL_LINKS_PER_CONTEXT + 1;
 
-  order->channel.lanes = net->links * (sl_u32)node_ranks * net->threads;
-  order->channel.wire = config->wire;
-  order->channel.multicast = node_ranks == 1 ? SL_MULTICAST_OFF : config->multicast;
-  order->channel.timeout_ms = config->timeout_ms;
+  region.config.lanes = net->links * (sl_u32)node_ranks * net->threads;
+  region.config.wire = config->wire;
+  region.config.multicast = node_ranks == 1 ? SL_MULTICAST_OFF : config->multicast;
+  region.config.timeout_ms = config->timeout_ms;
 
   const sl_impl_setting settings[] = {{"config.links", net->links},
                                       {"config.threads", net->threads},
                                       {"config.inbox_bytes", net->inbox_bytes},
                                       {"config.outbox_bytes", net->outbox_bytes}};
-  memcpy(annex->settings, settings, sizeof settings);
-  annex->bytes = net->links * sl_impl_link_bytes(net);
-  annex->local_bytes = sizeof(ncclDevComm) + net->links * sizeof(sl_u32);
-  annex->signals = (int)net->links * nodes;
-  annex->contexts = (int)net->impl.contexts;
-  annex->finish = sl_impl_net_finish;
-  annex->context = order;
+  memcpy(region.settings, settings, sizeof settings);
+  region.symmetric_bytes = net->links * sl_impl_link_bytes(net);
+  region.local_bytes = sizeof(ncclDevComm) + net->links * sizeof(sl_u32);
+  region.signals = (int)net->links * nodes;
+  region.contexts = (int)net->impl.contexts;
+  region.finish = sl_impl_net_finish;
+  region.context = net;
+  return region;
 }
 
 /* sl_net_nccl_create for a thread that drives several ranks of one communicator: owners[i] and
@@ -146,12 +139,12 @@ SL_IMPL_HOST sl_status sl_net_nccl_create_all(const ncclComm_t *comms, int count
   }
   if (node_ranks < 1) node_ranks = ranks;
 
-  sl_impl_net_order order;
-  sl_impl_net_draw_up(config, ranks / node_ranks, node_ranks, nets, &order);
-  sl_status status = sl_impl_nccl_create(comms, count, &order.channel, &order.annex, owners);
+  sl_net shape;
+  sl_impl_region region = sl_impl_net_region(config, ranks / node_ranks, node_ranks, nets, &shape);
+  sl_status status = sl_impl_nccl_create(comms, count, &region, owners);
   for (int i = 0; nets != NULL && i < count && count <= SL_MAX_RANKS; i++) {
     memset(&nets[i], 0, sizeof nets[i]);
-    if (status == SL_OK) nets[i] = sl_impl_net_of(&order, &owners[i]);
+    if (status == SL_OK) nets[i] = sl_impl_net_of(&shape, &owners[i]);
   }
   return status;
 }

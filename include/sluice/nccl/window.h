@@ -11,8 +11,8 @@
 
 /* Asks NCCL's own accessors, which in 2.28 only a kernel can do. Nothing promises that peers are
  * evenly spaced, so it checks each, and answers with no ranks if they are not. */
-static __global__ void sl_impl_locate(ncclDevComm comm, ncclWindow_t window, size_t offset,
-                                      sl_window *answer) {
+static __global__ void sl_impl_resolve_kernel(ncclDevComm comm, ncclWindow_t window, size_t offset,
+                                              sl_window *answer) {
   sl_window view = {(char *)ncclGetLsaPointer(window, offset, 0), 0, NULL, comm.lsaRank,
                     comm.lsaSize};
   for (int peer = 1; peer < comm.lsaSize; peer++) {
@@ -43,20 +43,20 @@ SL_IMPL_HOST sl_status sl_impl_resolve(const ncclDevComm *comm, ncclWindow_t win
                                        void *scratch, cudaStream_t stream, sl_window *view) {
   const char *purpose = "resolve the peers' addresses";
   void *arguments[] = {(void *)comm, (void *)&window, &offset, (void *)&scratch};
-  sl_status status = sl_impl_cuda(
-      cudaLaunchKernel((const void *)sl_impl_locate, dim3(1), dim3(1), arguments, 0, stream),
-      purpose);
+  sl_status status = sl_impl_cuda(cudaLaunchKernel((const void *)sl_impl_resolve_kernel, dim3(1),
+                                                   dim3(1), arguments, 0, stream),
+                                  purpose);
   SL_IMPL_STEP(status, sl_impl_cuda(cudaStreamSynchronize(stream), purpose));
-  SL_IMPL_STEP(status, sl_impl_write_now(view, scratch, 0, sizeof *view, purpose));
+  SL_IMPL_STEP(status, sl_impl_copy_now(view, scratch, 0, sizeof *view, purpose));
   if (status != SL_OK || view->ranks != 0) return status;
   return sl_impl_fail(SL_UNSUPPORTED, "NCCL did not space the window's peers evenly");
 }
 
-/* Describes a window, from offset bytes on, for window.h. Its ranks are the load/store team's.
- * The window was registered with NCCL_WIN_COLL_SYMMETRIC. The view has multicast if device_comm, or
- * any earlier one of its communicator, was created with lsaMultimem; set view->multicast to null to
- * do without. Local and blocking, on the communicator's device, which must be current. The view
- * needs no teardown and lasts as long as the window and device_comm. */
+/* Describes a window, from offset bytes on, for window.h. Its ranks are those of the NVLink (LSA)
+ * domain. The window was registered with NCCL_WIN_COLL_SYMMETRIC. The view has multicast if
+ * device_comm, or any earlier one of its communicator, was created with lsaMultimem; set
+ * view->multicast to null to do without. Local and blocking, on the communicator's device, which
+ * must be current. The view needs no teardown and lasts as long as the window and device_comm. */
 SL_IMPL_HOST sl_status sl_nccl_window(const ncclDevComm *device_comm, ncclWindow_t window,
                                       size_t offset, sl_window *view) {
   if (device_comm == NULL || view == NULL) {

@@ -1,7 +1,7 @@
 /* Puts and bounded waits along a rail, over NCCL's GPU-initiated networking (GIN). It needs nvcc.
  *
  * In a hop, one block on each rank of a rail opens the same link. All its threads make each call,
- * with the same arguments, and meet at a barrier in it:
+ * with the same arguments, and each call has a block-wide barrier:
  *
  *   sl_hop hop = sl_hop_begin(net, link, SL_OK);
  *   ... write to sl_hop_outbox(&hop) ...
@@ -11,8 +11,8 @@
  *
  *   a link   | outbox 0 | outbox 1 | spare | inbox 0, for each node | inbox 1, for each node |
  *
- * Invariant: in every hop every node hears from every node, and hop n uses the boxes of n % 2. A
- * peer puts in hop n + 1 only after it has ended hop n. So hearing its hop n + 1 proves both that
+ * Invariant: in every hop every node receives from every node, and hop n uses the boxes of n % 2. A
+ * peer puts in hop n + 1 only after it has ended hop n. So receiving its hop n + 1 proves both that
  *
  *   - it has read its inbox of hop n, which hop n + 2 may overwrite: the acknowledgement; and
  *   - this rank's put of hop n arrived, so hop n + 2 may fill that outbox: this stands for a flush.
@@ -37,7 +37,7 @@ typedef struct sl_hop {
     sl_net net;
     sl_u32 link, epoch;
     sl_ranks served; /* the nodes that are owed no put */
-    sl_bool heard;
+    sl_bool waited;
   } impl;
 } sl_hop;
 
@@ -67,15 +67,10 @@ SL_DEVICE ncclGinSignal_t sl_impl_signal(const sl_net *net, sl_u32 link, int sou
 }
 
 /* A barrier. If any thread brings a fault, all leave with the channel's first. */
-SL_DEVICE void sl_impl_agree(sl_hop *hop, sl_status mine) {
-  const sl_channel *channel = &hop->impl.net.channel;
-  if (mine != SL_OK) {
-    sl_bool first = sl_impl_record_fault(channel, mine, hop->impl.link, hop->impl.epoch);
-    sl_ptx_store_if(first, &channel->impl.control->on_link, 4, 1);
-  }
-  if (sl_ptx_block_any(mine != SL_OK)) {
-    hop->status = (sl_status)sl_ptx_load(&channel->impl.control->status);
-  }
+SL_DEVICE void sl_impl_share_hop_status(sl_hop *hop, sl_impl_reason mine) {
+  const sl_impl_faults *faults = &hop->impl.net.channel.impl.faults;
+  sl_status status = sl_impl_raise(faults, mine, SL_IMPL_ON_LINK, hop->impl.link, hop->impl.epoch);
+  hop->status = sl_impl_block_status(faults, status == SL_OK ? hop->status : status);
 }
 
 /* Opens the link's next hop. so_far is this thread's own status, such as its round's: if any thread
@@ -87,12 +82,12 @@ SL_DEVICE sl_hop sl_hop_begin(sl_net net, sl_u32 link, sl_status so_far) {
   hop.status = SL_OK;
   hop.impl.net = net;
   hop.impl.link = link;
-  hop.impl.epoch = sl_ptx_read_if(valid, net.impl.epochs + link, 4, 0);
+  hop.impl.epoch = sl_ptx_ld_weak_if(valid, net.impl.epochs + link, 4, 0);
   hop.impl.served = sl_ranks_with(sl_ranks_first(0), net.node);
-  hop.impl.heard = 0;
-  sl_status found =
-      (sl_status)sl_ptx_load_if(valid, &net.channel.impl.control->status, SL_BAD_LANE);
-  sl_impl_agree(&hop, so_far == SL_OK ? found : so_far);
+  hop.impl.waited = 0;
+  sl_u32 found = sl_ptx_ld_relaxed_sys_if(valid, &net.channel.impl.faults.control->status,
+                                          SL_IMPL_LINK_PAST_END);
+  sl_impl_share_hop_status(&hop, (sl_impl_reason)(so_far == SL_OK ? found : (sl_u32)so_far));
   if (!valid) hop.impl.link = 0; /* for its spare outbox */
   return hop;
 }
@@ -102,20 +97,21 @@ SL_DEVICE sl_hop sl_hop_begin(sl_net net, sl_u32 link, sl_status so_far) {
 SL_DEVICE void *sl_hop_outbox(const sl_hop *hop) {
   const sl_net *net = &hop->impl.net;
   sl_u32 box = hop->status == SL_OK ? hop->impl.epoch % 2 : SL_IMPL_OUTBOXES - 1;
-  return net->channel.impl.inbox + sl_impl_outbox_at(net, hop->impl.link, box);
+  return net->channel.impl.peers.inbox + sl_impl_outbox_at(net, hop->impl.link, box);
 }
 
 /* Puts to those of nodes first to end - 1 that are still owed a put, a thread for each. */
 SL_DEVICE void sl_impl_put(sl_hop *hop, int first, int end, sl_u32 offset, sl_u32 bytes,
-                           sl_status misuse) {
+                           sl_impl_reason misuse) {
   const sl_net *net = &hop->impl.net;
-  if (bytes > net->inbox_bytes || (sl_u64)offset + bytes > net->outbox_bytes) misuse = SL_BAD_INDEX;
+  if (bytes > net->inbox_bytes || (sl_u64)offset + bytes > net->outbox_bytes)
+    misuse = SL_IMPL_PUT_TOO_LONG;
   /* With the release in NCCL's put, this barrier pairs with the peer's poll of the signal. It puts
    * the block's writes to the outbox, and its reads of the last hop's inboxes, before that. */
-  sl_impl_agree(hop, hop->impl.heard ? SL_BAD_ORDER : misuse);
+  sl_impl_share_hop_status(hop, hop->impl.waited ? SL_IMPL_PUT_ORDER : misuse);
   if (hop->status != SL_OK) return;
 
-  sl_ptx_place here = sl_ptx_here();
+  sl_ptx_position here = sl_ptx_get_position();
   ncclWindow_t window = (ncclWindow_t)net->impl.window;
   ncclGin_SignalInc signal = {sl_impl_signal(net, hop->impl.link, net->node)};
   SL_IMPL_NO_UNROLL for (int node = first + (int)here.thread; node < end;
@@ -136,15 +132,16 @@ SL_DEVICE void sl_impl_put(sl_hop *hop, int first, int end, sl_u32 offset, sl_u3
  * signals their arrival. At most once for each node, and before the wait. It never waits. */
 SL_DEVICE void sl_hop_put(sl_hop *hop, int node, sl_u32 offset, sl_u32 bytes) {
   const sl_net *net = &hop->impl.net;
-  sl_status misuse = sl_ranks_has(hop->impl.served, node) ? SL_BAD_ORDER : SL_OK;
-  if ((sl_u32)node >= (sl_u32)net->nodes || node == net->node) misuse = SL_BAD_PEER;
-  sl_impl_put(hop, node, misuse == SL_OK ? node + 1 : node, offset, bytes, misuse);
+  sl_impl_reason misuse =
+      sl_ranks_has(hop->impl.served, node) ? SL_IMPL_PUT_ORDER : SL_IMPL_NO_FAULT;
+  if ((sl_u32)node >= (sl_u32)net->nodes || node == net->node) misuse = SL_IMPL_NO_SUCH_NODE;
+  sl_impl_put(hop, node, misuse == SL_IMPL_NO_FAULT ? node + 1 : node, offset, bytes, misuse);
   hop->impl.served = sl_ranks_with(hop->impl.served, node);
 }
 
 /* sl_hop_put of the same bytes to every other node that has had no put in this hop. */
 SL_DEVICE void sl_hop_put_rest(sl_hop *hop, sl_u32 offset, sl_u32 bytes) {
-  sl_impl_put(hop, 0, hop->impl.net.nodes, offset, bytes, SL_OK);
+  sl_impl_put(hop, 0, hop->impl.net.nodes, offset, bytes, SL_IMPL_NO_FAULT);
   hop->impl.served = sl_ranks_first(SL_MAX_NODES);
 }
 
@@ -156,9 +153,9 @@ SL_DEVICE sl_status sl_impl_await_node(const sl_hop *hop, int node, sl_status so
   /* The count is this link's epoch until the put lands, and may be two more by the time it is read.
    * The read acquires, and the barrier that follows passes that on to the block. */
   while ((sl_u32)gin.readSignal(sl_impl_signal(net, hop->impl.link, node)) == hop->impl.epoch) {
-    sl_status reason = sl_impl_keep_waiting(&net->channel, &wait, so_far);
+    sl_status reason = sl_impl_keep_waiting(&net->channel.impl.faults, &wait, so_far);
     if (reason == SL_OK) continue;
-    sl_impl_record_missing_node(&net->channel, node);
+    sl_impl_record_missing_node(&net->channel.impl.faults, node);
     return reason;
   }
   return so_far;
@@ -168,26 +165,26 @@ SL_DEVICE sl_status sl_impl_await_node(const sl_hop *hop, int node, sl_status so
  * First it sends an empty put to each node that was left out, as the acknowledgement. */
 SL_DEVICE sl_status sl_hop_wait(sl_hop *hop) {
   const sl_net *net = &hop->impl.net;
-  if (hop->impl.heard) return hop->status;
+  if (hop->impl.waited) return hop->status;
   if (!sl_impl_ranks_cover(hop->impl.served, sl_ranks_first(net->nodes)))
     sl_hop_put_rest(hop, 0, 0);
-  hop->impl.heard = 1;
+  hop->impl.waited = 1;
   if (hop->status != SL_OK) return hop->status;
 
-  sl_ptx_place here = sl_ptx_here();
+  sl_ptx_position here = sl_ptx_get_position();
   sl_status mine = SL_OK;
   SL_IMPL_NO_UNROLL for (int node = (int)here.thread; node < net->nodes;
                          node += (int)here.threads) {
     if (node != net->node) mine = sl_impl_await_node(hop, node, mine);
   }
-  sl_impl_agree(hop, mine);
+  sl_impl_share_hop_status(hop, (sl_impl_reason)mine);
   return hop->status;
 }
 
 /* What another node put, aligned to a pack. Read it between a wait that returned SL_OK and the
  * hop's end. Bytes past the put's length hold anything, so a length that varies goes in the put. */
 SL_DEVICE const void *sl_hop_inbox(const sl_hop *hop, int node) {
-  return hop->impl.net.channel.impl.inbox + sl_impl_inbox_at(hop, node);
+  return hop->impl.net.channel.impl.peers.inbox + sl_impl_inbox_at(hop, node);
 }
 
 /* Closes the hop, after the wait if there was none, and returns its status. Its boxes then belong
@@ -195,8 +192,8 @@ SL_DEVICE const void *sl_hop_inbox(const sl_hop *hop, int node) {
  * where the host sees it with sl_check. */
 SL_DEVICE sl_status sl_hop_end(sl_hop *hop) {
   sl_bool done = sl_hop_wait(hop) == SL_OK;
-  sl_ptx_write_if(done && sl_ptx_here().thread == 0, hop->impl.net.impl.epochs + hop->impl.link, 4,
-                  hop->impl.epoch + 1);
+  sl_ptx_st_weak_if(done && sl_ptx_get_position().thread == 0,
+                    hop->impl.net.impl.epochs + hop->impl.link, 4, hop->impl.epoch + 1);
   sl_ptx_block_sync();
   return hop->status;
 }

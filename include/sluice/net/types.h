@@ -4,20 +4,22 @@
 
 #include "../channel/types.h"
 
-#define SL_NET_MAX_LINKS 32
+#define SL_NET_MAX_LINKS 32 /* in sl_net_config */
 #define SL_IMPL_NET_DEFAULT_LINKS 8
 #define SL_IMPL_NET_DEFAULT_THREADS 256
 
-/* Zero is every member's default. */
+/* A network's sizes. Zero is every member's default. */
 typedef struct sl_net_config {
-  sl_u32 links;   /* hops that one rank can have under way */
-  sl_u32 threads; /* in each block of sl_net_all_reduce and sl_net_route */
+  sl_u32
+      links; /* hops that one rank can have under way: by default 8, which take one GIN context */
+  sl_u32 threads; /* in each block of sl_net_all_reduce and sl_net_route; by default 256 */
 
   /* For hops of your own. Both are raised to what those two need, which is 64 bytes a thread. */
   sl_u32 inbox_bytes;  /* the longest put */
   sl_u32 outbox_bytes; /* what all the puts of a hop are taken from */
 
-  sl_wire wire; /* these three are as in sl_config, for the channel inside the node */
+  sl_wire wire; /* these three are as in sl_config, for the channel inside the node; the format is
+ SL_SENTINEL or SL_LL */
   sl_multicast multicast;
   sl_u32 timeout_ms;
 } sl_net_config;

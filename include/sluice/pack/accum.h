@@ -59,10 +59,10 @@ SL_DEVICE sl_acc sl_impl_combine(sl_acc a, sl_acc b, sl_type type, sl_op op) {
   SL_UNROLL for (int e = 0; e < SL_MAX_ELEMENTS; e++) {
     if (sl_impl_is_short_float(type)) {
       float x = a.value[e], y = b.value[e];
-      a.value[e] = op == SL_PROD ? sl_ptx_mul(x, y) : sl_ptx_extreme(op, x, y);
+      a.value[e] = op == SL_PROD ? sl_ptx_mul(x, y) : sl_ptx_minmax_nan_f32(op, x, y);
     } else if (type == SL_F64) {
       double x = a.f64[e % 2], y = b.f64[e % 2];
-      if (e < 2) a.f64[e] = op == SL_PROD ? sl_ptx_mul_f64(x, y) : sl_ptx_extreme_f64(op, x, y);
+      if (e < 2) a.f64[e] = op == SL_PROD ? sl_ptx_mul_f64(x, y) : sl_ptx_minmax_nan_f64(op, x, y);
     } else if (e < 4) {
       sl_u64 x = a.integer[e], y = b.integer[e];
       sl_bool below = sl_impl_is_signed(type) ? (long long)x < (long long)y : x < y;
@@ -156,7 +156,7 @@ SL_DEVICE sl_impl_weights sl_impl_read_weights(const float *weights, int first, 
     sl_u32 one = 0x3F800000U;
     /* NOLINTNEXTLINE(performance-no-int-to-ptr): C cannot add to a null pointer. */
     const void *at = (const void *)(table + (sl_u64)k * sizeof(float));
-    batch.of[k] = sl_ptx_float(sl_ptx_read_if(chosen & 1U << k, at, 4, one));
+    batch.of[k] = sl_ptx_float(sl_ptx_ld_weak_if(chosen & 1U << k, at, 4, one));
   }
   return batch;
 }

@@ -26,7 +26,7 @@ SL_DEVICE sl_u32 sl_impl_read_word(const char *at, int bytes, sl_type type) {
   int step = sl_type_bytes(type) < 4 ? sl_type_bytes(type) : 4;
   sl_u32 word = 0;
   SL_UNROLL for (int b = 0; b < 4; b++) {
-    if ((b & (step - 1)) == 0) word |= sl_ptx_read_if(b < bytes, at + b, step, 0) << 8 * b;
+    if ((b & (step - 1)) == 0) word |= sl_ptx_ld_weak_if(b < bytes, at + b, step, 0) << 8 * b;
   }
   return word;
 }
@@ -34,15 +34,15 @@ SL_DEVICE sl_u32 sl_impl_read_word(const char *at, int bytes, sl_type type) {
 SL_DEVICE void sl_impl_write_word(char *at, int bytes, sl_type type, sl_u32 word) {
   int step = sl_type_bytes(type) < 4 ? sl_type_bytes(type) : 4;
   SL_UNROLL for (int b = 0; b < 4; b++) {
-    if ((b & (step - 1)) == 0) sl_ptx_write_if(b < bytes, at + b, step, word >> 8 * b);
+    if ((b & (step - 1)) == 0) sl_ptx_st_weak_if(b < bytes, at + b, step, word >> 8 * b);
   }
 }
 
-/* table[index] if there is a table and `on` holds. It has no branch, so several share a round trip.
- */
+/* table[index] if there is a table and `on` holds. It has no branch, so several share a round
+ * trip. */
 SL_DEVICE sl_u64 sl_impl_table_entry(const sl_u64 *table, int index, sl_bool on, sl_u64 otherwise) {
   if (table == 0) return otherwise;
-  return sl_ptx_read_generic_pair_if(on, table + index) | (on ? 0 : otherwise);
+  return sl_ptx_ld_weak_generic_pair_if(on, table + index) | (on ? 0 : otherwise);
 }
 
 SL_DEVICE sl_bool sl_impl_is_one_access(const char *at, int size, int bytes) {
@@ -61,8 +61,8 @@ SL_DEVICE sl_pack sl_impl_read_parts(const char *at, int size, int bytes, sl_typ
 
 SL_DEVICE sl_pack sl_impl_read_run(const char *at, int size, int bytes, sl_type type) {
   if (!sl_impl_is_one_access(at, size, bytes)) return sl_impl_read_parts(at, size, bytes, type);
-  if (size == SL_PACK_BYTES) return sl_ptx_read_pack(at);
-  sl_pack pack = {{sl_ptx_read_if(1, at, 4, 0), 0, 0, 0}};
+  if (size == SL_PACK_BYTES) return sl_ptx_ld_weak_pack(at);
+  sl_pack pack = {{sl_ptx_ld_weak_if(1, at, 4, 0), 0, 0, 0}};
   return pack;
 }
 
@@ -76,9 +76,9 @@ SL_DEVICE void sl_impl_write_run(char *at, int size, int bytes, sl_type type, sl
   if (!sl_impl_is_one_access(at, size, bytes)) {
     sl_impl_write_parts(at, size, bytes, type, pack);
   } else if (size == SL_PACK_BYTES) {
-    sl_ptx_write_pack(at, pack);
+    sl_ptx_st_weak_pack(at, pack);
   } else {
-    sl_ptx_write_if(1, at, 4, pack.word[0]);
+    sl_ptx_st_weak_if(1, at, 4, pack.word[0]);
   }
 }
 
@@ -86,7 +86,7 @@ SL_DEVICE void sl_impl_write_run(char *at, int size, int bytes, sl_type type, sl
  * Constant: type. */
 SL_DEVICE sl_pack sl_load(const void *buffer, sl_u64 index, sl_u64 count, sl_type type) {
   const char *at = (const char *)buffer + index * SL_PACK_BYTES;
-  if (sl_impl_is_whole(buffer, index, count, type)) return sl_ptx_read_pack(at);
+  if (sl_impl_is_whole(buffer, index, count, type)) return sl_ptx_ld_weak_pack(at);
   return sl_impl_read_parts(at, SL_PACK_BYTES, sl_impl_bytes_inside(index, count, type), type);
 }
 
@@ -95,7 +95,7 @@ SL_DEVICE sl_pack sl_load(const void *buffer, sl_u64 index, sl_u64 count, sl_typ
 SL_DEVICE void sl_store(void *buffer, sl_u64 index, sl_u64 count, sl_type type, sl_pack pack) {
   char *at = (char *)buffer + index * SL_PACK_BYTES;
   if (sl_impl_is_whole(buffer, index, count, type)) {
-    sl_ptx_write_pack(at, pack);
+    sl_ptx_st_weak_pack(at, pack);
   } else {
     sl_impl_write_parts(at, SL_PACK_BYTES, sl_impl_bytes_inside(index, count, type), type, pack);
   }

@@ -60,7 +60,7 @@ SL_DEVICE float sl_impl_own_weight(sl_filter filter, int rank) {
   return sl_impl_read_weights(filter.weights, rank, 1).of[0];
 }
 
-/* A rank's pack as the filter lets it leave. Without weights, what is kept keeps its bits. */
+/* sl_filter_apply with the rank's weight already loaded. */
 SL_DEVICE sl_pack sl_impl_filtered(sl_pack pack, sl_filter filter, int rank, float weight,
                                    sl_type type) {
   sl_mask keep = sl_mask_if(sl_ranks_has(filter.sources, rank));
@@ -68,6 +68,13 @@ SL_DEVICE sl_pack sl_impl_filtered(sl_pack pack, sl_filter filter, int rank, flo
   if (sl_impl_takes_weights(type) && filter.weights != 0)
     return sl_narrow(sl_mask_mul(pack, type, keep, weight), type);
   return sl_select(pack, sl_pack_zero(), type, keep);
+}
+
+/* A rank's pack as the filter lets it leave: weighted, and with +0 for what is left out. Without
+ * weights, what is kept keeps its bits. Branch-free.
+ * Constant: type. */
+SL_DEVICE sl_pack sl_filter_apply(sl_filter filter, int rank, sl_pack pack, sl_type type) {
+  return sl_impl_filtered(pack, filter, rank, sl_impl_own_weight(filter, rank), type);
 }
 
 #endif

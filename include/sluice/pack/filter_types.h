@@ -8,8 +8,9 @@
 
 #include "../base/ranks.h"
 
-/* Every rank passes the same filter. A value that it leaves out takes no part in a reduction, and
- * is delivered as 0 by a collective that only moves data. */
+/* The sources, weights and limit of a collective. Every rank passes the same filter. A value that
+ * it leaves out takes no part in a reduction, and is delivered as 0 by a collective that only moves
+ * data. */
 typedef struct sl_filter {
   sl_ranks sources;     /* the ranks whose values count */
   const float *weights; /* in device memory, a factor for each rank's values; or null */

@@ -10,7 +10,7 @@
 
 #include "pack.h"
 
-/* Only as many count as a pack has elements. */
+/* A flag for each element of a pack. Only as many count as a pack has elements. */
 typedef struct sl_mask {
   sl_bool keep[SL_MAX_ELEMENTS];
 } sl_mask;

@@ -4,8 +4,8 @@
  *   x.value[0] += 1.0f;
  *   out[i] = sl_narrow(x, SL_BF16);
  *
- * "Constant: type" marks an argument that folds away when it is a literal. A run-time value works
- * too, and costs a branch on that value. */
+ * "Constant: type" marks an argument that folds away when it is a compile-time constant. A run-time
+ * value works too, and costs a branch on that value. */
 #ifndef SL_PACK_PACK_H
 #define SL_PACK_PACK_H
 

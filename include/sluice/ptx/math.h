@@ -16,9 +16,9 @@
 #define SL_PTX_INFINITY_BITS 0x7F800000U
 #define SL_PTX_SIGN_BIT 0x80000000U
 
-SL_DEVICE float sl_ptx_plus(float a, float b) { return sl_ptx_add_if(1, a, b); }
+SL_DEVICE float sl_ptx_add_rn(float a, float b) { return sl_ptx_add_if(1, a, b); }
 
-SL_DEVICE float sl_ptx_mul_add(float a, float b, float c) { return sl_ptx_fma_if(1, a, b, c); }
+SL_DEVICE float sl_ptx_fma_rn(float a, float b, float c) { return sl_ptx_fma_if(1, a, b, c); }
 
 /* Adds two pairs of f16 or bf16. sm_80 has no add for bf16, so that is a * 1 + b. */
 SL_DEVICE sl_u32 sl_ptx_add_pairs(sl_u32 a, sl_u32 b, sl_type type) {
@@ -30,23 +30,23 @@ SL_DEVICE sl_u32 sl_ptx_add_pairs(sl_u32 a, sl_u32 b, sl_type type) {
   return a;
 }
 
-SL_DEVICE float sl_ptx_negate(float value) {
+SL_DEVICE float sl_ptx_neg_f32(float value) {
   SL_PTX_ASM("neg.f32 %0, %1;" : "=f"(value) : "f"(value));
   return value;
 }
 
-SL_DEVICE float sl_ptx_magnitude(float value) {
+SL_DEVICE float sl_ptx_abs_f32(float value) {
   SL_PTX_ASM("abs.f32 %0, %1;" : "=f"(value) : "f"(value));
   return value;
 }
 
 /* A NaN loses to a number. */
-SL_DEVICE float sl_ptx_larger(float a, float b) {
+SL_DEVICE float sl_ptx_max_f32(float a, float b) {
   SL_PTX_ASM("max.f32 %0, %1, %2;" : "=f"(a) : "f"(a), "f"(b));
   return a;
 }
 
-SL_DEVICE sl_u32 sl_ptx_least(sl_u32 a, sl_u32 b) {
+SL_DEVICE sl_u32 sl_ptx_min_u32(sl_u32 a, sl_u32 b) {
   SL_PTX_ASM("min.u32 %0, %1, %2;" : "=r"(a) : "r"(a), "r"(b));
   return a;
 }
@@ -71,8 +71,8 @@ SL_DEVICE float sl_ptx_rsqrt(float value) {
 SL_DEVICE float sl_ptx_reciprocal(float divisor) {
   float estimate;
   SL_PTX_ASM("rcp.approx.ftz.f32 %0, %1;" : "=f"(estimate) : "f"(divisor));
-  float error = sl_ptx_mul_add(sl_ptx_negate(divisor), estimate, 1.0f);
-  return sl_ptx_mul_add(estimate, error, estimate);
+  float error = sl_ptx_fma_rn(sl_ptx_neg_f32(divisor), estimate, 1.0f);
+  return sl_ptx_fma_rn(estimate, error, estimate);
 }
 
 /* The fast path of IEEE division, without the branch to the slow one: exact to rounding for a
@@ -80,8 +80,8 @@ SL_DEVICE float sl_ptx_reciprocal(float divisor) {
  * An infinite dividend, or a quotient that overflows, gives NaN. */
 SL_DEVICE float sl_ptx_quotient(float dividend, float divisor) {
   float reciprocal = sl_ptx_reciprocal(divisor), estimate = sl_ptx_mul(dividend, reciprocal);
-  float excess = sl_ptx_mul_add(divisor, estimate, sl_ptx_negate(dividend));
-  return sl_ptx_mul_add(sl_ptx_negate(excess), reciprocal, estimate);
+  float excess = sl_ptx_fma_rn(divisor, estimate, sl_ptx_neg_f32(dividend));
+  return sl_ptx_fma_rn(sl_ptx_neg_f32(excess), reciprocal, estimate);
 }
 
 /* ---- e4m3: a sign, 4 bits of exponent with bias 7, 3 of fraction; 0x7F and 0xFF are NaN ---- */
@@ -91,7 +91,7 @@ SL_DEVICE sl_u32 sl_ptx_narrow_e4m3(float value) {
   sl_u32 size = sl_ptx_bits(value) & ~SL_PTX_SIGN_BIT, sign = sl_ptx_bits(value) >> 24 & 0x80;
   sl_u32 normal = ((size + 0x7FFFF + (size >> 20 & 1)) >> 20) - ((127 - 7) << 3);
   /* The last place of 2^14 is e4m3's smallest step, so the addition rounds. */
-  sl_u32 subnormal = sl_ptx_bits(sl_ptx_plus(sl_ptx_float(size), 16384.0f)) & 0xF;
+  sl_u32 subnormal = sl_ptx_bits(sl_ptx_add_rn(sl_ptx_float(size), 16384.0f)) & 0xF;
   sl_u32 code = sl_ptx_select(size < sl_ptx_bits(0.015625f), subnormal, normal);
   code = sl_ptx_select(code > 0x7E, 0x7E, code);
   return sl_ptx_select(size > SL_PTX_INFINITY_BITS, 0x7F, code | sign);

@@ -52,16 +52,18 @@
 
 /* ---- Fences ---- */
 
-SL_DEVICE void sl_ptx_fence_gpu(void) { SL_PTX_ASM volatile("fence.acq_rel.gpu;" :: : "memory"); }
+SL_DEVICE void sl_ptx_fence_acq_rel_gpu(void) {
+  SL_PTX_ASM volatile("fence.acq_rel.gpu;" :: : "memory");
+}
 
 /* Orders earlier accesses before later stores for every GPU, whichever of a location's unicast and
  * multicast addresses each side uses. */
-SL_DEVICE void sl_ptx_release_system(void) {
+SL_DEVICE void sl_ptx_fence_release_sys(void) {
   SL_PTX_ASM volatile("fence.proxy.alias; fence.acq_rel.sys;" : : : "memory");
 }
 
 /* The one-sided fence, of sm_90 and PTX 8.6, waits for no store. */
-SL_DEVICE void sl_ptx_acquire_system(void) {
+SL_DEVICE void sl_ptx_fence_acquire_sys(void) {
 #if SL_PTX_SM90 && defined(__CUDACC_VER_MAJOR__) && \
     __CUDACC_VER_MAJOR__ * 100 + __CUDACC_VER_MINOR__ >= 1208
   SL_PTX_ASM volatile("fence.acquire.sys;" : : : "memory");
@@ -72,7 +74,7 @@ SL_DEVICE void sl_ptx_acquire_system(void) {
 
 /* ---- Memory that no other thread touches meanwhile: weak accesses of any element type ---- */
 
-SL_DEVICE sl_pack sl_ptx_read_pack(const void *address) {
+SL_DEVICE sl_pack sl_ptx_ld_weak_pack(const void *address) {
   sl_pack pack;
   SL_PTX_ASM volatile("ld.global.v4.u32 {%0, %1, %2, %3}, [%4];" : "=r"(pack.word[0]),
                       "=r"(pack.word[1]), "=r"(pack.word[2]),
@@ -80,7 +82,7 @@ SL_DEVICE sl_pack sl_ptx_read_pack(const void *address) {
   return pack;
 }
 
-SL_DEVICE sl_u32 sl_ptx_read_if(sl_u32 on, const void *address, int bytes, sl_u32 otherwise) {
+SL_DEVICE sl_u32 sl_ptx_ld_weak_if(sl_u32 on, const void *address, int bytes, sl_u32 otherwise) {
   if (bytes == 4) {
     SL_PTX_READ(on, "ld.global.u32", address, otherwise);
   } else if (bytes == 2) {
@@ -92,33 +94,33 @@ SL_DEVICE sl_u32 sl_ptx_read_if(sl_u32 on, const void *address, int bytes, sl_u3
 }
 
 /* Two neighbouring words, the first in the low half; or zeros. */
-SL_DEVICE sl_u64 sl_ptx_read_pair_if(sl_u32 on, const void *address) {
+SL_DEVICE sl_u64 sl_ptx_ld_weak_pair_if(sl_u32 on, const void *address) {
   sl_u32 low, high;
   SL_PTX_READ_PAIR(on, "ld.global.v2.u32", address, low, high);
   return (sl_u64)high << 32 | low;
 }
 
 /* The same through a generic address, which may also be shared or local. */
-SL_DEVICE sl_u64 sl_ptx_read_generic_pair_if(sl_u32 on, const void *address) {
+SL_DEVICE sl_u64 sl_ptx_ld_weak_generic_pair_if(sl_u32 on, const void *address) {
   sl_u32 low, high;
   SL_PTX_READ_PAIR(on, "ld.v2.u32", address, low, high);
   return (sl_u64)high << 32 | low;
 }
 
-SL_DEVICE void sl_ptx_write_pair(void *address, sl_u32 low, sl_u32 high) {
+SL_DEVICE void sl_ptx_st_weak_pair(void *address, sl_u32 low, sl_u32 high) {
   SL_PTX_ASM volatile("st.global.v2.u32 [%0], {%1, %2};" : : "l"(address), "r"(low),
                       "r"(high) : "memory");
 }
 
-SL_DEVICE void sl_ptx_write_pack(void *address, sl_pack pack) {
+SL_DEVICE void sl_ptx_st_weak_pack(void *address, sl_pack pack) {
   SL_PTX_WRITE_PACK(1, "st.global.v4.u32", address, pack);
 }
 
-SL_DEVICE void sl_ptx_write_pack_if(sl_bool on, void *address, sl_pack pack) {
+SL_DEVICE void sl_ptx_st_weak_pack_if(sl_bool on, void *address, sl_pack pack) {
   SL_PTX_WRITE_PACK(on, "st.global.v4.u32", address, pack);
 }
 
-SL_DEVICE void sl_ptx_write_if(sl_u32 on, void *address, int bytes, sl_u32 value) {
+SL_DEVICE void sl_ptx_st_weak_if(sl_u32 on, void *address, int bytes, sl_u32 value) {
   if (bytes == 4) {
     SL_PTX_WRITE(on, "st.global.u32", address, "r", value);
   } else if (bytes == 2) {
@@ -130,24 +132,24 @@ SL_DEVICE void sl_ptx_write_if(sl_u32 on, void *address, int bytes, sl_u32 value
 
 /* ---- Memory that peers or the host share: relaxed accesses at system scope ---- */
 
-SL_DEVICE sl_pack sl_ptx_load_4x32_if(sl_u32 on, const void *address, sl_pack otherwise) {
+SL_DEVICE sl_pack sl_ptx_ld_relaxed_sys_4x32_if(sl_u32 on, const void *address, sl_pack otherwise) {
   SL_PTX_READ_PACK(on, "ld.relaxed.sys.global.v4.u32", address, otherwise);
   return otherwise;
 }
 
-SL_DEVICE void sl_ptx_store_4x32_if(sl_u32 on, void *address, sl_pack pack) {
+SL_DEVICE void sl_ptx_st_relaxed_sys_4x32_if(sl_u32 on, void *address, sl_pack pack) {
   SL_PTX_WRITE_PACK(on, "st.relaxed.sys.global.v4.u32", address, pack);
 }
 
-/* Two 32-bit scalars, which is the width at which sentinel slots are polled and re-armed. */
-SL_DEVICE void sl_ptx_store_2x32_if(sl_bool on, void *address, sl_u32 low, sl_u32 high) {
+/* Two 32-bit scalars, which is the width at which sentinel slots are polled and reset. */
+SL_DEVICE void sl_ptx_st_relaxed_sys_2x32_if(sl_bool on, void *address, sl_u32 low, sl_u32 high) {
   SL_PTX_ASM volatile(
       SL_PTX_IF(0, "st.relaxed.sys.global.v2.u32 [%1], {%2, %3}") : : "r"((sl_u32)on), "l"(address),
       "r"(low), "r"(high) : "memory");
 }
 
 /* PTX keeps each scalar of a vector whole, so these two never part word 0 from 1, or 2 from 3. */
-SL_DEVICE sl_pack sl_ptx_load_2x64_if(sl_u32 on, const void *address, sl_pack otherwise) {
+SL_DEVICE sl_pack sl_ptx_ld_relaxed_sys_2x64_if(sl_u32 on, const void *address, sl_pack otherwise) {
   SL_PTX_ASM volatile(
       "{ .reg .b64 sl_a, sl_b; mov.b64 sl_a, {%6, %7}; mov.b64 sl_b, {%8, %9};"
       SL_PTX_IF(4, "ld.relaxed.sys.global.v2.b64 {sl_a, sl_b}, [%5]")
@@ -155,7 +157,7 @@ SL_DEVICE sl_pack sl_ptx_load_2x64_if(sl_u32 on, const void *address, sl_pack ot
   return otherwise;
 }
 
-SL_DEVICE void sl_ptx_store_2x64_if(sl_u32 on, void *address, sl_pack pack) {
+SL_DEVICE void sl_ptx_st_relaxed_sys_2x64_if(sl_u32 on, void *address, sl_pack pack) {
   SL_PTX_ASM volatile(
       SL_PTX_IF(0, "st.relaxed.sys.global.v2.b64 [%1], {%2, %3}") : : "r"((sl_u32)on), "l"(address),
       "l"((sl_u64)pack.word[1] << 32 | pack.word[0]),
@@ -163,19 +165,19 @@ SL_DEVICE void sl_ptx_store_2x64_if(sl_u32 on, void *address, sl_pack pack) {
 }
 
 /* Two neighbouring words, the first in the low half; or zeros. */
-SL_DEVICE sl_u64 sl_ptx_load_pair_if(sl_u32 on, const sl_u32 *address) {
+SL_DEVICE sl_u64 sl_ptx_ld_relaxed_sys_pair_if(sl_u32 on, const sl_u32 *address) {
   sl_u32 low, high;
   SL_PTX_READ_PAIR(on, "ld.relaxed.sys.global.v2.u32", address, low, high);
   return (sl_u64)high << 32 | low;
 }
 
-SL_DEVICE sl_u32 sl_ptx_load_if(sl_u32 on, const sl_u32 *address, sl_u32 otherwise) {
+SL_DEVICE sl_u32 sl_ptx_ld_relaxed_sys_if(sl_u32 on, const sl_u32 *address, sl_u32 otherwise) {
   SL_PTX_READ(on, "ld.relaxed.sys.global.u32", address, otherwise);
   return otherwise;
 }
 
 /* One 64-bit scalar. */
-SL_DEVICE sl_u64 sl_ptx_load_64_if(sl_u32 on, const void *address, sl_u64 otherwise) {
+SL_DEVICE sl_u64 sl_ptx_ld_relaxed_sys_64_if(sl_u32 on, const void *address, sl_u64 otherwise) {
   SL_PTX_ASM volatile(
       "{ .reg .b64 sl_a; mov.b64 sl_a, %3;" SL_PTX_IF(
           1,
@@ -184,7 +186,7 @@ SL_DEVICE sl_u64 sl_ptx_load_64_if(sl_u32 on, const void *address, sl_u64 otherw
   return otherwise;
 }
 
-SL_DEVICE sl_u32 sl_ptx_load(const sl_u32 *address) {
+SL_DEVICE sl_u32 sl_ptx_ld_relaxed_sys(const sl_u32 *address) {
   sl_u32 value;
   SL_PTX_ASM volatile(
       "ld.relaxed.sys.global.u32 %0, [%1];" : "=r"(value) : "l"(address) : "memory");
@@ -192,12 +194,12 @@ SL_DEVICE sl_u32 sl_ptx_load(const sl_u32 *address) {
 }
 
 /* Later accesses of this thread come after it. */
-SL_DEVICE sl_u32 sl_ptx_load_acquire_if(sl_u32 on, const void *address, sl_u32 otherwise) {
+SL_DEVICE sl_u32 sl_ptx_ld_acquire_sys_if(sl_u32 on, const void *address, sl_u32 otherwise) {
   SL_PTX_READ(on, "ld.acquire.sys.global.u32", address, otherwise);
   return otherwise;
 }
 
-SL_DEVICE void sl_ptx_store_if(sl_u32 on, void *address, int bytes, sl_u64 value) {
+SL_DEVICE void sl_ptx_st_relaxed_sys_if(sl_u32 on, void *address, int bytes, sl_u64 value) {
   if (bytes == 8) {
     SL_PTX_WRITE(on, "st.relaxed.sys.global.u64", address, "l", value);
   } else if (bytes == 4) {
@@ -208,7 +210,7 @@ SL_DEVICE void sl_ptx_store_if(sl_u32 on, void *address, int bytes, sl_u64 value
 }
 
 /* Adds the one or two elements of a word, each atomically. */
-SL_DEVICE void sl_ptx_red_if(sl_u32 on, void *address, sl_type type, sl_u32 word) {
+SL_DEVICE void sl_ptx_red_relaxed_sys_if(sl_u32 on, void *address, sl_type type, sl_u32 word) {
   if (type == SL_F32) {
     SL_PTX_WRITE(on, "red.relaxed.sys.global.add.f32", address, "r", word);
   } else if (type == SL_F16) {
@@ -231,7 +233,8 @@ SL_DEVICE void sl_ptx_red_if(sl_u32 on, void *address, sl_type type, sl_u32 word
 }
 
 /* The same for one element of SL_F64 or an integer type. */
-SL_DEVICE void sl_ptx_red_exact_if(sl_u32 on, void *address, sl_type type, sl_u64 bits) {
+SL_DEVICE void sl_ptx_red_relaxed_sys_exact_if(sl_u32 on, void *address, sl_type type,
+                                               sl_u64 bits) {
   if (type == SL_F64) {
     SL_PTX_WRITE(on, "red.relaxed.sys.global.add.f64", address, "l", bits);
   } else if (sl_type_bytes(type) == 8) {
@@ -242,7 +245,8 @@ SL_DEVICE void sl_ptx_red_exact_if(sl_u32 on, void *address, sl_type type, sl_u6
 }
 
 /* Adds a pack, each element atomically. Does nothing unless SL_PTX_SM90. */
-SL_DEVICE void sl_ptx_red_pack_if(sl_u32 on, void *address, sl_type type, sl_pack pack) {
+SL_DEVICE void sl_ptx_red_relaxed_sys_pack_if(sl_u32 on, void *address, sl_type type,
+                                              sl_pack pack) {
 #if SL_PTX_SM90
   if (type == SL_F32) {
     SL_PTX_WRITE_PACK(on, "red.relaxed.sys.global.add.v4.f32", address, pack);
@@ -259,7 +263,7 @@ SL_DEVICE void sl_ptx_red_pack_if(sl_u32 on, void *address, sl_type type, sl_pac
 /* ---- Multicast addresses. These do nothing unless SL_PTX_SM90. ---- */
 
 /* This has no predicate, because ptxas 13.0 ignores one and always stores. Branch around it. */
-SL_DEVICE void sl_ptx_multimem_store(void *address, sl_pack pack) {
+SL_DEVICE void sl_ptx_multimem_st_relaxed_sys(void *address, sl_pack pack) {
 #if SL_PTX_SM90
   SL_PTX_WRITE_PACK(1, "multimem.st.relaxed.sys.global.v4.f32", address, pack);
 #else
@@ -268,7 +272,7 @@ SL_DEVICE void sl_ptx_multimem_store(void *address, sl_pack pack) {
 }
 
 /* The same for one scalar of 4 or 8 bytes. */
-SL_DEVICE void sl_ptx_multimem_store_scalar(void *address, int bytes, sl_u64 value) {
+SL_DEVICE void sl_ptx_multimem_st_relaxed_sys_scalar(void *address, int bytes, sl_u64 value) {
 #if SL_PTX_SM90
   if (bytes == 8) {
     SL_PTX_WRITE(1, "multimem.st.relaxed.sys.global.b64", address, "l", value);
@@ -280,8 +284,8 @@ SL_DEVICE void sl_ptx_multimem_store_scalar(void *address, int bytes, sl_u64 val
 #endif
 }
 
-SL_DEVICE sl_pack sl_ptx_multimem_sum_if(sl_u32 on, const void *address, sl_type type,
-                                         sl_pack otherwise) {
+SL_DEVICE sl_pack sl_ptx_multimem_ld_reduce_relaxed_sys_if(sl_u32 on, const void *address,
+                                                           sl_type type, sl_pack otherwise) {
 #if SL_PTX_SM90
   if (type == SL_F32) {
     SL_PTX_READ_PACK(on, "multimem.ld_reduce.relaxed.sys.global.add.v4.f32", address, otherwise);
@@ -300,16 +304,16 @@ SL_DEVICE sl_pack sl_ptx_multimem_sum_if(sl_u32 on, const void *address, sl_type
 
 /* ---- Counters and records on this GPU ---- */
 
-SL_DEVICE void sl_ptx_count_if(sl_u32 on, void *counter, sl_u64 amount) {
+SL_DEVICE void sl_ptx_red_add_relaxed_gpu_if(sl_u32 on, void *counter, sl_u64 amount) {
   SL_PTX_WRITE(on, "red.relaxed.gpu.global.add.u64", counter, "l", amount);
 }
 
-SL_DEVICE void sl_ptx_set_bits(void *word, sl_u64 bits) {
+SL_DEVICE void sl_ptx_red_or_relaxed_gpu(void *word, sl_u64 bits) {
   SL_PTX_WRITE(1, "red.relaxed.gpu.global.or.b64", word, "l", bits);
 }
 
 /* Returns what the counter held before. */
-SL_DEVICE sl_u64 sl_ptx_fetch_add(void *counter, sl_u64 amount) {
+SL_DEVICE sl_u64 sl_ptx_atom_add_relaxed_gpu(void *counter, sl_u64 amount) {
   sl_u64 before;
   SL_PTX_ASM volatile("atom.relaxed.gpu.global.add.u64 %0, [%1], %2;" : "=l"(before) : "l"(counter),
                       "l"(amount) : "memory");
@@ -317,7 +321,7 @@ SL_DEVICE sl_u64 sl_ptx_fetch_add(void *counter, sl_u64 amount) {
 }
 
 /* Returns what the word held before. */
-SL_DEVICE sl_u64 sl_ptx_exchange(void *word, sl_u64 value) {
+SL_DEVICE sl_u64 sl_ptx_atom_exch_relaxed_gpu(void *word, sl_u64 value) {
   sl_u64 before;
   SL_PTX_ASM volatile("atom.relaxed.gpu.global.exch.b64 %0, [%1], %2;" : "=l"(before) : "l"(word),
                       "l"(value) : "memory");
@@ -325,7 +329,7 @@ SL_DEVICE sl_u64 sl_ptx_exchange(void *word, sl_u64 value) {
 }
 
 /* Stores value if the word is zero, and tells whether it did. */
-SL_DEVICE sl_bool sl_ptx_claim(void *word, sl_u32 value) {
+SL_DEVICE sl_bool sl_ptx_atom_cas_relaxed_gpu(void *word, sl_u32 value) {
   sl_u32 before;
   SL_PTX_ASM volatile("atom.relaxed.gpu.global.cas.b32 %0, [%1], 0, %2;" : "=r"(before) : "l"(word),
                       "r"(value) : "memory");

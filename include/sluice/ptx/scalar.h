@@ -107,7 +107,7 @@ SL_DEVICE sl_u32 sl_ptx_either_differs(sl_u32 a, sl_u32 b, sl_u32 expected) {
   return bits;
 }
 
-SL_DEVICE sl_u32 sl_ptx_max(sl_u32 a, sl_u32 b) {
+SL_DEVICE sl_u32 sl_ptx_max_u32(sl_u32 a, sl_u32 b) {
   sl_u32 larger;
   SL_PTX_ASM("max.u32 %0, %1, %2;" : "=r"(larger) : "r"(a), "r"(b));
   return larger;
@@ -172,17 +172,11 @@ SL_DEVICE sl_u32 sl_ptx_narrow_bf16x2(float low, float high) {
   return word;
 }
 
-SL_DEVICE sl_u32 sl_ptx_popcount(sl_u64 bits) {
-  sl_u32 count;
-  SL_PTX_ASM("popc.b64 %0, %1;" : "=r"(count) : "l"(bits));
-  return count;
-}
-
 /* The lowest bit that is set. There must be one. */
-SL_DEVICE int sl_ptx_lowest_bit(sl_u64 bits) { return (int)sl_ptx_popcount((bits - 1) & ~bits); }
+SL_DEVICE int sl_ptx_lowest_bit(sl_u64 bits) { return SL_IMPL_POPCOUNT((bits - 1) & ~bits); }
 
 /* The smaller or the larger, or NaN if either is. -0 is below +0. */
-SL_DEVICE float sl_ptx_extreme(sl_op op, float a, float b) {
+SL_DEVICE float sl_ptx_minmax_nan_f32(sl_op op, float a, float b) {
   if (op == SL_MIN) {
     SL_PTX_ASM("min.NaN.f32 %0, %1, %2;" : "=f"(a) : "f"(a), "f"(b));
   } else {
@@ -255,8 +249,8 @@ SL_DEVICE double sl_ptx_div_f64(double a, double b) {
   return a;
 }
 
-/* sl_ptx_extreme. PTX has no .NaN for this type. */
-SL_DEVICE double sl_ptx_extreme_f64(sl_op op, double a, double b) {
+/* sl_ptx_minmax_nan_f32. PTX has no .NaN for this type. */
+SL_DEVICE double sl_ptx_minmax_nan_f64(sl_op op, double a, double b) {
   double chosen;
   if (op == SL_MIN) {
     SL_PTX_ASM("min.f64 %0, %1, %2;" : "=d"(chosen) : "d"(a), "d"(b));

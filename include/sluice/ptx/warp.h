@@ -6,10 +6,10 @@
 
 /* ---- The launch ---- */
 
-typedef struct sl_ptx_place {
+typedef struct sl_ptx_position {
   sl_u32 thread, threads; /* in the block, over all three axes */
   sl_u64 block, blocks;   /* in the grid, likewise */
-} sl_ptx_place;
+} sl_ptx_position;
 
 #define SL_PTX_AXES(name, axis)                              \
   SL_PTX_ASM("mov.u32 %0, %%" name ".x; mov.u32 %1, %%" name \
@@ -17,38 +17,39 @@ typedef struct sl_ptx_place {
              " mov.u32 %2, %%" name ".z;" : "=r"((axis)[0]), \
              "=r"((axis)[1]), "=r"((axis)[2]))
 
-SL_DEVICE sl_ptx_place sl_ptx_here(void) {
+SL_DEVICE sl_ptx_position sl_ptx_get_position(void) {
   sl_u32 thread[3], threads[3], block[3], blocks[3];
   SL_PTX_AXES("tid", thread);
   SL_PTX_AXES("ntid", threads);
   SL_PTX_AXES("ctaid", block);
   SL_PTX_AXES("nctaid", blocks);
-  sl_ptx_place place = {(thread[2] * threads[1] + thread[1]) * threads[0] + thread[0],
-                        threads[2] * threads[1] * threads[0],
-                        (sl_u64)(block[2] * blocks[1] + block[1]) * blocks[0] + block[0],
-                        (sl_u64)(blocks[2] * blocks[1]) * blocks[0]};
+  sl_ptx_position place = {(thread[2] * threads[1] + thread[1]) * threads[0] + thread[0],
+                           threads[2] * threads[1] * threads[0],
+                           (sl_u64)(block[2] * blocks[1] + block[1]) * blocks[0] + block[0],
+                           (sl_u64)(blocks[2] * blocks[1]) * blocks[0]};
   return place;
 }
 
 SL_DEVICE sl_u64 sl_ptx_thread_in_grid(void) {
-  sl_ptx_place here = sl_ptx_here();
+  sl_ptx_position here = sl_ptx_get_position();
   return here.block * here.threads + here.thread;
 }
 
-/* sl_ptx_here along x alone, for far fewer instructions. `flat` tells whether that is all. */
-typedef struct sl_ptx_line {
+/* sl_ptx_get_position along x alone, for far fewer instructions. `flat` tells whether that is
+ * all. */
+typedef struct sl_ptx_position_x {
   sl_u32 thread, threads, block, blocks;
   sl_bool flat;
-} sl_ptx_line;
+} sl_ptx_position_x;
 
-SL_DEVICE sl_ptx_line sl_ptx_along_x(void) {
+SL_DEVICE sl_ptx_position_x sl_ptx_get_position_x(void) {
   sl_u32 thread[3], threads[3], block[3], blocks[3];
   SL_PTX_AXES("tid", thread);
   SL_PTX_AXES("ntid", threads);
   SL_PTX_AXES("ctaid", block);
   SL_PTX_AXES("nctaid", blocks);
-  sl_ptx_line line = {thread[0], threads[0], block[0], blocks[0],
-                      (threads[1] | threads[2] | blocks[1] | blocks[2]) == 1};
+  sl_ptx_position_x line = {thread[0], threads[0], block[0], blocks[0],
+                            (threads[1] | threads[2] | blocks[1] | blocks[2]) == 1};
   return line;
 }
 
@@ -72,7 +73,7 @@ SL_DEVICE sl_u32 sl_ptx_block_count(sl_bool mine) {
   return count;
 }
 
-SL_DEVICE sl_u64 sl_ptx_nanoseconds(void) {
+SL_DEVICE sl_u64 sl_ptx_globaltimer(void) {
   sl_u64 now;
   SL_PTX_ASM volatile("mov.u64 %0, %%globaltimer;" : "=l"(now));
   return now;
@@ -87,7 +88,7 @@ SL_DEVICE sl_u64 sl_ptx_launch_time(void) {
 }
 
 /* A number that no other launch on this GPU has, though a graph node keeps it in every replay. */
-SL_DEVICE sl_u64 sl_ptx_launch_id(void) {
+SL_DEVICE sl_u64 sl_ptx_gridid(void) {
   sl_u64 id;
   SL_PTX_ASM("mov.u64 %0, %%gridid;" : "=l"(id));
   return id;
@@ -95,7 +96,7 @@ SL_DEVICE sl_u64 sl_ptx_launch_id(void) {
 
 /* ---- Warps. Every thread in members, a bit for each lane, makes the same call. ---- */
 
-SL_DEVICE sl_u32 sl_ptx_lane(void) {
+SL_DEVICE sl_u32 sl_ptx_laneid(void) {
   sl_u32 lane;
   SL_PTX_ASM("mov.u32 %0, %%laneid;" : "=r"(lane));
   return lane;
@@ -138,7 +139,7 @@ SL_DEVICE sl_u32 sl_ptx_warp_min(sl_u32 value) {
   return value;
 }
 
-/* ---- Dependent launch. Both do nothing unless SL_PTX_SM90. ---- */
+/* ---- Programmatic dependent launch (PDL). Both do nothing unless SL_PTX_SM90. ---- */
 
 SL_DEVICE void sl_ptx_wait_for_previous_grid(void) {
 #if SL_PTX_SM90

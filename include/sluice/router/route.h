@@ -1,67 +1,72 @@
 /* The ingress router: an all-reduce that keeps bad values out, with check, exchange and sum fused.
  *
- * In one-shot every rank sees every value and judges it alike, so the output and the telemetry
- * agree everywhere with no further exchange. In two-shot a pack's root judges it, and the telemetry
+ * In one-shot every rank sees every value and checks it alike, so the output and the telemetry
+ * agree everywhere with no further exchange. In two-shot a pack's root checks it, and the telemetry
  * takes one more round. Both give the same bits, and the output is always finite.
  *
  *   __global__ void route(sl_channel channel, sl_router router, float *grads, sl_u64 count) {
  *     sl_route(channel, router, grads, grads, count, SL_F32, SL_ONE_SHOT, SL_SENTINEL);
  *   }
  *
- * SL_DROP_RANK and SL_DROP_ALL need the whole input judged first: call sl_route_scan in a kernel
- * before. */
+ * SL_DROP_RANK and SL_DROP_ALL need the whole input checked first: call sl_route_scan in an earlier
+ * kernel, or before sl_next_call. */
 #ifndef SL_ROUTER_ROUTE_H
 #define SL_ROUTER_ROUTE_H
 
+#include "../channel/grid.h"
 #include "../channel/sweep.h"
 #include "../pack/buffer.h"
-#include "judge.h"
+#include "accumulate.h"
 
 SL_DEVICE sl_u32 sl_impl_routing(sl_type type, sl_algorithm algorithm, sl_wire wire) {
   return sl_impl_request(type, SL_SUM, algorithm, wire) | SL_IMPL_ROUTES;
 }
 
-/* Receives and judges every rank's pack. */
-SL_DEVICE sl_impl_findings sl_impl_assess(sl_round *round, sl_router router, sl_mask inside,
-                                          sl_type type) {
-  sl_ranks live = sl_live(round), admitted = sl_impl_admitted(router, &live);
-  sl_impl_findings found = sl_impl_no_findings();
+/* Receives and accumulates every rank's pack. */
+SL_DEVICE sl_impl_partial_sum sl_impl_accumulate(sl_round *round, sl_router router, sl_mask inside,
+                                                 sl_type type) {
+  sl_ranks live = sl_live(round), clean_sources = sl_impl_clean_sources(router, &live);
+  sl_impl_partial_sum found = sl_impl_empty_sum();
   SL_IMPL_NO_UNROLL for (int first = 0; first < round->ranks; first += SL_BATCH) {
     sl_impl_weights weight =
         sl_impl_read_weights(router.weights, first, sl_impl_ranks_batch(live, first));
     sl_batch got = sl_receive(round, first);
-    sl_impl_assess_batch(&found, &got, first, round->impl.present, admitted, weight, router,
-                         !round->impl.relaying, inside, type);
+    sl_impl_accumulate_batch(&found, &got, first, round->impl.present, clean_sources, weight,
+                             router, !round->impl.relaying, inside, type);
   }
   return found;
 }
 
 /* The sum of what the policy lets in, with the count of what was dropped. */
-SL_DEVICE sl_pack sl_impl_judge(sl_round *round, sl_router router, sl_mask inside, sl_type type) {
-  sl_impl_findings found = sl_impl_assess(round, router, inside, type);
-  sl_pack result = sl_impl_conclude(&found, router, type);
+SL_DEVICE sl_pack sl_impl_route_pack(sl_round *round, sl_router router, sl_mask inside,
+                                     sl_type type) {
+  sl_impl_partial_sum found = sl_impl_accumulate(round, router, inside, type);
+  sl_pack result = sl_impl_finalize(&found, router, type);
   if (router.telemetry != 0) {
-    sl_impl_report(round->impl.relaying ? &round->impl.channel.impl.control->counts[0]
-                                        : &router.telemetry->dropped,
-                   (sl_u64)found.dropped);
+    sl_impl_add_to_counter(round->impl.relaying
+                               ? &round->impl.channel.impl.faults.control->counts[0]
+                               : &router.telemetry->dropped,
+                           (sl_u64)found.dropped);
   }
   return result;
 }
 
 /* Counts what every rank can tell from a round's result, and makes that result finite. values is
  * how many were offered, if this round is the one to say so. */
-SL_DEVICE sl_pack sl_impl_account(const sl_round *round, sl_router router, sl_pack result,
-                                  sl_mask inside, sl_u64 values, sl_bool rooted, sl_type type) {
+SL_DEVICE sl_pack sl_impl_count_result(const sl_round *round, sl_router router, sl_pack result,
+                                       sl_mask inside, sl_u64 values, sl_bool rooted,
+                                       sl_type type) {
   sl_mask finite = sl_finite(result, type);
   sl_telemetry *telemetry = router.telemetry;
   if (telemetry != 0) {
     sl_mask faulted = sl_and(inside, sl_mask_if(round->status != SL_OK));
-    sl_impl_report(&telemetry->values, values);
-    sl_impl_report(&telemetry->overflowed, (sl_u64)sl_count(sl_and(inside, sl_not(finite)), type));
-    sl_impl_report(&telemetry->faulted, (sl_u64)sl_count(faulted, type));
+    sl_impl_add_to_counter(&telemetry->values, values);
+    sl_impl_add_to_counter(&telemetry->overflowed,
+                           (sl_u64)sl_count(sl_and(inside, sl_not(finite)), type));
+    sl_impl_add_to_counter(&telemetry->faulted, (sl_u64)sl_count(faulted, type));
     if (rooted) {
-      sl_impl_report(&round->impl.channel.impl.control->counts[1],
-                     sl_impl_count_bad(round->impl.kept, router, inside, type));
+      sl_impl_add_to_counter(&round->impl.channel.impl.faults.control->counts[1],
+                             sl_impl_count_bad(round->impl.kept, router, inside, type));
     }
   }
   return sl_select(result, sl_pack_zero(), type, sl_and(inside, finite));
@@ -76,26 +81,26 @@ SL_DEVICE sl_pack sl_impl_account(const sl_round *round, sl_router router, sl_pa
 SL_DEVICE sl_pack sl_receive_routed(sl_round *round, sl_router router, sl_u64 index, sl_u64 count,
                                     sl_type type) {
   sl_bool rooted = round->impl.relaying;
-  sl_status refusal =
-      sl_impl_admit(&round->impl.channel,
-                    sl_impl_routing(type, rooted ? SL_TWO_SHOT : SL_ONE_SHOT, round->impl.wire));
-  sl_impl_require(round, refusal == SL_OK, refusal);
-  sl_impl_require(round, router.clean != 0 || !sl_impl_needs_scan(router), SL_INVALID);
+  sl_status refusal = sl_impl_check_supported(
+      &round->impl.channel,
+      sl_impl_routing(type, rooted ? SL_TWO_SHOT : SL_ONE_SHOT, round->impl.wire));
+  sl_require(round, refusal == SL_OK, refusal);
+  sl_impl_require(round, router.clean != 0 || !sl_impl_needs_scan(router), SL_IMPL_NEEDS_CLEAN);
 
-  sl_u64 values = count * (sl_u64)sl_impl_members(sl_live(round));
+  sl_u64 values = count * (sl_u64)sl_ranks_count(sl_live(round));
   sl_mask inside = sl_inside(index, count, type);
   sl_pack result = sl_pack_zero();
   round->impl.drained = 1;
-  if (round->collects) result = sl_impl_judge(round, router, inside, type);
+  if (round->collects) result = sl_impl_route_pack(round, router, inside, type);
   result = sl_relay(round, result);
-  return sl_impl_account(round, router, result, inside, values & sl_impl_ones_if(index == 0),
-                         rooted, type);
+  return sl_impl_count_result(round, router, result, inside, values & sl_impl_ones_if(index == 0),
+                              rooted, type);
 }
 
 /* Takes this rank's share of the telemetry, in 31-bit pieces, which are never the sentinel. */
 SL_DEVICE sl_pack sl_impl_take_counts(const sl_channel *channel) {
-  sl_u64 dropped = sl_ptx_exchange(&channel->impl.control->counts[0], 0);
-  sl_u64 bad = sl_ptx_exchange(&channel->impl.control->counts[1], 0);
+  sl_u64 dropped = sl_ptx_atom_exch_relaxed_gpu(&channel->impl.faults.control->counts[0], 0);
+  sl_u64 bad = sl_ptx_atom_exch_relaxed_gpu(&channel->impl.faults.control->counts[1], 0);
   sl_pack mine = {{(sl_u32)dropped & 0x7FFFFFFFU, (sl_u32)(dropped >> 31),
                    (sl_u32)bad & 0x7FFFFFFFU, (sl_u32)(bad >> 31)}};
   return mine;
@@ -109,26 +114,25 @@ SL_DEVICE sl_status sl_impl_add_counts(sl_round *round, sl_pack counts, sl_telem
     sl_batch got = sl_receive(round, first);
     SL_UNROLL for (int k = 0; k < SL_BATCH; k++) {
       sl_pack theirs = sl_select(got.pack[k], sl_pack_zero(), SL_U32, got.present[k]);
-      sl_impl_report(&telemetry->dropped, (sl_u64)theirs.word[1] << 31 | theirs.word[0]);
-      sl_impl_report(&telemetry->bad_per_rank[first_rank + first + k],
-                     (sl_u64)theirs.word[3] << 31 | theirs.word[2]);
+      sl_impl_add_to_counter(&telemetry->dropped, (sl_u64)theirs.word[1] << 31 | theirs.word[0]);
+      sl_impl_add_to_counter(&telemetry->bad_per_rank[first_rank + first + k],
+                             (sl_u64)theirs.word[3] << 31 | theirs.word[2]);
     }
   }
-  sl_impl_report(&telemetry->faulted, round->status != SL_OK);
+  sl_impl_add_to_counter(&telemetry->faulted, round->status != SL_OK);
   return sl_impl_close(round);
 }
 
 /* Completes the telemetry of a kernel that routed through roots: tells every rank what this one
  * dropped and how many of its own values were bad. Without telemetry, which then no rank has, it
- * does nothing. Every thread of the grid calls it once its rounds have ended. The threads of a
- * block meet at one barrier, and the last block to finish runs a round on lane 0 and returns that
- * round's status.
+ * does nothing. Every thread of the grid calls it once its rounds have ended. It has one block-wide
+ * barrier, and the last block to finish runs a round on lane 0 and returns that round's status.
  * Constant: wire. */
 SL_DEVICE sl_status sl_share_telemetry(sl_channel channel, sl_router router, sl_wire wire) {
   sl_telemetry *telemetry = router.telemetry;
   if (telemetry == 0) return SL_OK;
   sl_u32 unused = 0;
-  sl_ptx_fence_gpu(); /* as in sl_next, for the thread that had lane 0 */
+  sl_ptx_fence_acq_rel_gpu(); /* as in sl_next, for the thread that had lane 0 */
   if (!sl_impl_last_in_grid(&channel, 0, &unused)) return SL_OK;
 
   sl_pack mine = sl_impl_take_counts(&channel);
@@ -141,7 +145,7 @@ SL_DEVICE sl_status sl_share_telemetry(sl_channel channel, sl_router router, sl_
  * Constant: type, algorithm, wire. */
 SL_DEVICE sl_status sl_route(sl_channel channel, sl_router router, const void *in, void *out,
                              sl_u64 count, sl_type type, sl_algorithm algorithm, sl_wire wire) {
-  sl_status status = sl_impl_admit(&channel, sl_impl_routing(type, algorithm, wire));
+  sl_status status = sl_impl_check_supported(&channel, sl_impl_routing(type, algorithm, wire));
   if (status != SL_OK) return status;
 
   sl_sweep sweep = sl_sweep_over(channel, sl_packs(count, type), wire);

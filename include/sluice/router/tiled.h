@@ -11,7 +11,7 @@
 #define SL_ROUTER_TILED_H
 
 #include "../channel/tile_exchange.h"
-#include "judge.h"
+#include "accumulate.h"
 
 /* Where a source's count of bad values arrives, in any rank's copy. */
 SL_DEVICE sl_u64 sl_impl_count_at(const sl_tile *tile, int source) {
@@ -20,7 +20,7 @@ SL_DEVICE sl_u64 sl_impl_count_at(const sl_tile *tile, int source) {
          4 * ((sl_u64)stage * (sl_u32)tile->ranks + (sl_u32)source);
 }
 
-/* Thread r sends rank r the block's count. The threads meet at a barrier for each bit of theirs. */
+/* Thread r sends rank r the block's count. It takes a barrier for each bit of a thread's count. */
 SL_DEVICE void sl_impl_send_count(const sl_tile *tile, sl_router router) {
   sl_type type = tile->impl.type;
   sl_u32 mine =
@@ -29,26 +29,29 @@ SL_DEVICE void sl_impl_send_count(const sl_tile *tile, sl_router router) {
   SL_UNROLL for (sl_u32 bit = 1; bit <= SL_MAX_ELEMENTS; bit *= 2) {
     if (bit <= (sl_u32)sl_elements(type)) count += bit * sl_ptx_block_count((mine & bit) != 0);
   }
-  sl_window slots = tile->impl.channel.impl.slots;
+  sl_window slots = tile->impl.channel.impl.peers.slots;
   int peer = (int)sl_impl_tile_thread();
-  if (tile->status == SL_OK && sl_impl_tile_hears(tile, peer))
-    sl_ptx_store_if(
+  if (tile->status == SL_OK && sl_impl_tile_is_live(tile, peer))
+    sl_ptx_st_relaxed_sys_if(
         1, slots.base + (sl_u64)peer * slots.stride + sl_impl_count_at(tile, tile->rank), 4, count);
 }
 
 /* Thread r adds rank r's count to the telemetry. */
-SL_DEVICE void sl_impl_receive_count(sl_tile *tile, sl_router router, sl_ranks admitted) {
+SL_DEVICE void sl_impl_receive_count(sl_tile *tile, sl_router router, sl_ranks clean_sources) {
   int source = (int)sl_impl_tile_thread();
-  if (tile->status != SL_OK || !sl_impl_tile_hears(tile, source)) return;
-  sl_u32 *at = (sl_u32 *)(tile->impl.channel.impl.inbox + sl_impl_count_at(tile, source)), bad = 0;
-  for (sl_impl_wait wait = sl_impl_no_wait(); (bad = sl_ptx_load(at)) == SL_IMPL_SENTINEL;) {
+  if (tile->status != SL_OK || !sl_impl_tile_is_live(tile, source)) return;
+  sl_u32 *at = (sl_u32 *)(tile->impl.channel.impl.peers.inbox + sl_impl_count_at(tile, source)),
+         bad = 0;
+  for (sl_impl_wait wait = sl_impl_no_wait();
+       (bad = sl_ptx_ld_relaxed_sys(at)) == SL_IMPL_SENTINEL;) {
     if (sl_impl_tile_gives_up(tile, &wait, source, 1)) return;
   }
-  sl_ptx_store_if(1, at, 4, SL_IMPL_SENTINEL);
-  sl_impl_report(&router.telemetry->bad_per_rank[source], bad);
+  sl_ptx_st_relaxed_sys_if(1, at, 4, SL_IMPL_SENTINEL);
+  sl_impl_add_to_counter(&router.telemetry->bad_per_rank[source], bad);
   if (router.policy != SL_DROP_ELEMENT)
-    sl_impl_report(&router.telemetry->dropped,
-                   sl_ranks_has(admitted, source) ? bad : sl_impl_round_elements(tile));
+    sl_impl_add_to_counter(&router.telemetry->dropped, sl_ranks_has(clean_sources, source)
+                                                           ? bad
+                                                           : sl_impl_round_elements(tile));
 }
 
 /* Every element an infinity. */
@@ -70,26 +73,26 @@ SL_DEVICE sl_mask sl_impl_marked_dropped(sl_pack result, sl_type type) {
   return marked;
 }
 
-/* Judges and sums this thread's piece. */
-SL_DEVICE sl_pack sl_impl_judge_piece(sl_tile *tile, sl_router router, sl_ranks admitted,
+/* Checks and sums this thread's piece. */
+SL_DEVICE sl_pack sl_impl_route_piece(sl_tile *tile, sl_router router, sl_ranks clean_sources,
                                       sl_impl_weights weight) {
   sl_type type = tile->impl.type;
   sl_bool rooted = tile->impl.form == SL_FORM_TWO_SHOT;
-  sl_impl_findings found = sl_impl_no_findings();
+  sl_impl_partial_sum found = sl_impl_empty_sum();
   SL_IMPL_NO_UNROLL for (int first = 0; first < tile->ranks; first += SL_BATCH) {
     sl_batch got = sl_tile_receive(tile, first);
     sl_u32 summed = sl_impl_summed(tile, first, router.weights == 0 && !router.mean);
     sl_impl_advance_weights(&weight, router.weights, first);
-    sl_impl_assess_batch(&found, &got, first, summed, admitted, weight, router, !rooted,
-                         sl_mask_if(1), type);
+    sl_impl_accumulate_batch(&found, &got, first, summed, clean_sources, weight, router, !rooted,
+                             sl_mask_if(1), type);
     found.sum = sl_impl_only_piece_of(found.sum, type);
     found.weight_kept = sl_impl_only_piece_of(found.weight_kept, type);
   }
-  sl_pack piece = sl_impl_conclude(&found, router, type);
+  sl_pack piece = sl_impl_finalize(&found, router, type);
   if (router.telemetry == 0) return piece;
-  if (!rooted) sl_impl_report(&router.telemetry->dropped, (sl_u64)found.dropped);
+  if (!rooted) sl_impl_add_to_counter(&router.telemetry->dropped, (sl_u64)found.dropped);
   return rooted && router.policy == SL_DROP_ELEMENT
-             ? sl_impl_mark_dropped(piece, found.spoiled, type)
+             ? sl_impl_mark_dropped(piece, found.any_bad, type)
              : piece;
 }
 
@@ -104,21 +107,22 @@ SL_DEVICE sl_pack sl_tile_route(sl_tile *tile, sl_router router) {
   sl_type type = tile->impl.type;
   sl_telemetry *telemetry = router.telemetry;
   sl_bool shares = telemetry != 0 && tile->impl.form == SL_FORM_TWO_SHOT;
-  sl_impl_tile_admit(tile, sl_impl_tile_routing(type, tile->impl.form, tile->impl.wire),
-                     tile->impl.form == sl_impl_either_shot(tile->impl.form));
-  if (router.clean == 0 && sl_impl_needs_scan(router)) sl_impl_tile_fault(tile, SL_INVALID);
+  sl_impl_tile_check_supported(tile, sl_impl_tile_routing(type, tile->impl.form, tile->impl.wire),
+                               tile->impl.form == sl_impl_either_shot(tile->impl.form));
+  if (router.clean == 0 && sl_impl_needs_scan(router))
+    sl_impl_tile_fault(tile, SL_IMPL_NEEDS_CLEAN);
   if (telemetry != 0 && (tile->impl.number | tile->impl.skipped | sl_impl_tile_thread()) == 0)
-    sl_impl_report(&telemetry->values, tile->status == SL_OK
-                                           ? tile->impl.count * (sl_u64)sl_impl_tile_members(tile)
-                                           : 0);
-  sl_ranks admitted = sl_impl_admitted(router, tile->impl.channel.impl.live);
+    sl_impl_add_to_counter(
+        &telemetry->values,
+        tile->status == SL_OK ? tile->impl.count * (sl_u64)sl_impl_tile_members(tile) : 0);
+  sl_ranks clean_sources = sl_impl_clean_sources(router, tile->impl.channel.impl.live);
   sl_impl_weights weight = sl_impl_fetch_weights(tile, router.weights);
   if (shares) sl_impl_send_count(tile, router);
 
   sl_pack result = sl_pack_zero();
-  if (sl_impl_wait_to_sum(tile)) result = sl_impl_judge_piece(tile, router, admitted, weight);
+  if (sl_impl_wait_to_sum(tile)) result = sl_impl_route_piece(tile, router, clean_sources, weight);
   sl_impl_pass_piece_on(tile, result);
-  if (shares) sl_impl_receive_count(tile, router, admitted); /* while the result crosses */
+  if (shares) sl_impl_receive_count(tile, router, clean_sources); /* while the result crosses */
   result = sl_impl_await_result(tile, result);
 
   sl_mask finite = sl_finite(result, type);
@@ -127,14 +131,14 @@ SL_DEVICE sl_pack sl_tile_route(sl_tile *tile, sl_router router) {
     if (shares && router.policy == SL_DROP_ELEMENT) {
       sl_mask dropped = sl_and(lost, sl_impl_marked_dropped(result, type));
       int terms = sl_count(dropped, type) * sl_impl_tile_members(tile);
-      sl_impl_report(&telemetry->dropped, (sl_u64)terms);
+      sl_impl_add_to_counter(&telemetry->dropped, (sl_u64)terms);
       lost = sl_and(lost, sl_not(dropped));
     }
-    sl_impl_report(&telemetry->overflowed, (sl_u64)sl_count(lost, type));
+    sl_impl_add_to_counter(&telemetry->overflowed, (sl_u64)sl_count(lost, type));
     if (tile->status != SL_OK) { /* a thread with no result may still have waited for a count */
       int results = sl_count(sl_impl_result_mask(tile, 1), type);
       results += results == 0 && shares && (int)sl_impl_tile_thread() < tile->ranks;
-      sl_impl_report(&telemetry->faulted, (sl_u64)results);
+      sl_impl_add_to_counter(&telemetry->faulted, (sl_u64)results);
     }
   }
   return sl_select(result, sl_pack_zero(), type, sl_and(finite, sl_mask_if(tile->status == SL_OK)));
@@ -145,10 +149,11 @@ SL_DEVICE sl_pack sl_tile_route(sl_tile *tile, sl_router router) {
  * Constant: type, form, wire. */
 SL_DEVICE sl_status sl_route_tiled(sl_channel channel, sl_router router, const void *in, void *out,
                                    sl_u64 count, sl_type type, sl_form form, sl_wire wire) {
-  if (router.clean == 0 && sl_impl_needs_scan(router)) return sl_impl_fault(&channel, SL_INVALID);
+  if (router.clean == 0 && sl_impl_needs_scan(router))
+    return sl_impl_fail_channel(&channel, SL_IMPL_NEEDS_CLEAN);
   sl_tile tile =
       sl_impl_start_tiles(channel, count, type, sl_impl_either_shot(form), wire,
-                          sl_impl_tile_routing(type, form, wire), sl_impl_object_unless_shot(form));
+                          sl_impl_tile_routing(type, form, wire), sl_impl_check_shot(form));
   SL_IMPL_NO_UNROLL for (; tile.open; sl_tile_next(&tile)) {
     sl_tile_send(&tile, sl_tile_load(&tile, in));
     sl_pack result = sl_tile_route(&tile, router);

@@ -26,8 +26,8 @@ typedef struct sl_telemetry {
   sl_u64 bad_per_rank[SL_MAX_RANKS];
 } sl_telemetry;
 
-/* Every rank passes the same policy, mean, limit and weights. In two-shot all have telemetry or
- * none has. Pointers are to device memory. */
+/* The router's settings. Every rank passes the same policy, mean, limit and weights. In two-shot
+ * all have telemetry or none has. Pointers are to device memory. */
 typedef struct sl_router {
   sl_policy policy;
   sl_bool mean;            /* divide each element by the weight that was kept for it */
@@ -61,7 +61,7 @@ SL_IMPL_ANYWHERE sl_bool sl_integrity(const sl_telemetry *telemetry) {
 SL_IMPL_ANYWHERE sl_u32 sl_impl_wide_packs(sl_type type) { return type == SL_F32 ? 1 : 2; }
 
 /* Whether a bad value on one node takes values out of the sum on the others. */
-SL_IMPL_ANYWHERE sl_bool sl_impl_spoils(sl_router router) {
+SL_IMPL_ANYWHERE sl_bool sl_impl_drops_on_all_nodes(sl_router router) {
   return router.policy == SL_DROP_ELEMENT || router.policy == SL_DROP_ALL;
 }
 
@@ -73,7 +73,7 @@ SL_IMPL_ANYWHERE sl_u64 sl_impl_shard_packs(sl_u64 count, sl_type type, int rank
 
 /* The length of a shard, on nodes of `ranks` ranks. It starts at a multiple of 16 bytes. */
 SL_IMPL_ANYWHERE sl_u64 sl_shard_floats(sl_router router, sl_u64 count, sl_type type, int ranks) {
-  sl_u64 parts = 1 + (sl_u64)router.mean + (sl_u64)sl_impl_spoils(router);
+  sl_u64 parts = 1 + (sl_u64)router.mean + (sl_u64)sl_impl_drops_on_all_nodes(router);
   return 4 * (1 + parts * sl_impl_wide_packs(type) * sl_impl_shard_packs(count, type, ranks));
 }
 

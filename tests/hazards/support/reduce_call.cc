@@ -119,6 +119,6 @@ void SetFirstLanesEpoch(const TestChannel &channel, sl_u32 epoch) {
   for (int rank = 0; rank < channel.ranks(); rank++) {
     channel.cluster().Use(rank);
     sl_channel handle = channel[rank];
-    Upload(&sl_impl_turns(&handle)->epoch, &epoch, sizeof epoch);
+    Upload(&sl_impl_lane_states(&handle)->epoch, &epoch, sizeof epoch);
   }
 }

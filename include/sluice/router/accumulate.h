@@ -1,12 +1,13 @@
-/* Internal: the router's verdict on the values that have arrived, for rounds and tiles alike. */
-#ifndef SL_ROUTER_JUDGE_H
-#define SL_ROUTER_JUDGE_H
+/* Internal: the router's check and sum of the values that have arrived, for rounds and tiles
+ * alike. */
+#ifndef SL_ROUTER_ACCUMULATE_H
+#define SL_ROUTER_ACCUMULATE_H
 
 #include "../pack/filter.h"
 #include "types.h"
 
-SL_DEVICE void sl_impl_report(sl_u64 *counter, sl_u64 amount) {
-  sl_ptx_count_if(amount != 0, counter, amount);
+SL_DEVICE void sl_impl_add_to_counter(sl_u64 *counter, sl_u64 amount) {
+  sl_ptx_red_add_relaxed_gpu_if(amount != 0, counter, amount);
 }
 
 SL_DEVICE sl_bool sl_impl_needs_scan(sl_router router) {
@@ -14,7 +15,7 @@ SL_DEVICE sl_bool sl_impl_needs_scan(sl_router router) {
 }
 
 /* The ranks whose good values the policy lets in. */
-SL_DEVICE sl_ranks sl_impl_admitted(sl_router router, const sl_ranks *live) {
+SL_DEVICE sl_ranks sl_impl_clean_sources(sl_router router, const sl_ranks *live) {
   if (!sl_impl_needs_scan(router) || router.clean == 0) return sl_ranks_first(SL_MAX_RANKS);
   sl_ranks clean = *router.clean;
   return sl_impl_ranks_if(clean,
@@ -22,52 +23,52 @@ SL_DEVICE sl_ranks sl_impl_admitted(sl_router router, const sl_ranks *live) {
 }
 
 /* What the packs of some ranks come to, before any rounding. */
-typedef struct sl_impl_findings {
+typedef struct sl_impl_partial_sum {
   sl_acc sum, weight_kept;
-  sl_mask spoiled; /* elements that are bad on some rank */
+  sl_mask any_bad; /* elements that are bad on some rank */
   int sources, dropped;
-} sl_impl_findings;
+} sl_impl_partial_sum;
 
-SL_DEVICE sl_impl_findings sl_impl_no_findings(void) {
-  sl_impl_findings found = {sl_acc_zero(), sl_acc_zero(), sl_mask_if(0), 0, 0};
+SL_DEVICE sl_impl_partial_sum sl_impl_empty_sum(void) {
+  sl_impl_partial_sum found = {sl_acc_zero(), sl_acc_zero(), sl_mask_if(0), 0, 0};
   return found;
 }
 
-/* Judges the batch at first, and adds the good values of the admitted sources in `summed`. If
+/* Checks the batch at first, and adds the good values of the clean sources in `summed`. If
  * `reports`, each source's bad values go to the telemetry. */
-SL_DEVICE void sl_impl_assess_batch(sl_impl_findings *found, const sl_batch *got, int first,
-                                    sl_u32 summed, sl_ranks admitted, sl_impl_weights weight,
-                                    sl_router router, sl_bool reports, sl_mask inside,
-                                    sl_type type) {
-  sl_u32 let_in = sl_impl_ranks_batch(admitted, first), bad_values[SL_BATCH];
+SL_DEVICE void sl_impl_accumulate_batch(sl_impl_partial_sum *found, const sl_batch *got, int first,
+                                        sl_u32 summed, sl_ranks clean_sources,
+                                        sl_impl_weights weight, sl_router router, sl_bool reports,
+                                        sl_mask inside, sl_type type) {
+  sl_u32 counted = sl_impl_ranks_batch(clean_sources, first), bad_values[SL_BATCH];
   SL_UNROLL for (int k = 0; k < SL_BATCH; k++) {
     sl_mask offered = sl_and(got->present[k], inside);
     sl_mask good = sl_within(got->pack[k], type, router.limit);
     sl_mask bad = sl_and(offered, sl_not(good));
-    sl_mask keep = sl_and(good, sl_mask_if(sl_ptx_bit(let_in & summed, k)));
+    sl_mask keep = sl_and(good, sl_mask_if(sl_ptx_bit(counted & summed, k)));
 
     found->sum = sl_mask_fma(found->sum, got->pack[k], type, keep, weight.of[k]);
     found->weight_kept = sl_mask_tally(found->weight_kept, type, keep, weight.of[k]);
-    found->spoiled = sl_or(found->spoiled, bad);
+    found->any_bad = sl_or(found->any_bad, bad);
     found->sources += (int)got->present[k].keep[0];
 
     bad_values[k] = (sl_u32)sl_count(bad, type);
     found->dropped +=
-        (int)sl_ptx_select(sl_ptx_bit(let_in, k), bad_values[k], (sl_u32)sl_count(offered, type));
+        (int)sl_ptx_select(sl_ptx_bit(counted, k), bad_values[k], (sl_u32)sl_count(offered, type));
   }
   if (router.telemetry == 0 || !reports) return;
   SL_UNROLL for (int k = 0; k < SL_BATCH; k++) {
-    sl_impl_report(&router.telemetry->bad_per_rank[first + k], bad_values[k]);
+    sl_impl_add_to_counter(&router.telemetry->bad_per_rank[first + k], bad_values[k]);
   }
 }
 
 /* The sum of what the policy lets in. It also settles found->dropped. */
-SL_DEVICE sl_pack sl_impl_conclude(sl_impl_findings *found, sl_router router, sl_type type) {
+SL_DEVICE sl_pack sl_impl_finalize(sl_impl_partial_sum *found, sl_router router, sl_type type) {
   if (router.mean) found->sum = sl_mean(found->sum, found->weight_kept, type);
   sl_pack result = sl_narrow(found->sum, type);
   if (router.policy == SL_DROP_ELEMENT) {
-    result = sl_select(sl_pack_zero(), result, type, found->spoiled);
-    found->dropped = found->sources * sl_count(found->spoiled, type);
+    result = sl_select(sl_pack_zero(), result, type, found->any_bad);
+    found->dropped = found->sources * sl_count(found->any_bad, type);
   }
   return result;
 }
