@@ -68,6 +68,10 @@ filegroup(name = "runtime_library", srcs = [%r])
 cc_library(name = "runtime", srcs = [":runtime_library"], deps = [":headers"])
 """ % _link_library(ctx, facts["cuda_library"]))
 
+def _gpus_impl(ctx):
+    ctx.file("local.bzl", "LOCAL_GPUS = %r\n" % [gpu for gpu in _locate(ctx, "gpus")["gpus"].split(" ") if gpu])
+    ctx.file("BUILD.bazel", "")
+
 def _nccl_impl(ctx):
     facts = _locate(ctx, "nccl")
     for entry in ctx.path(facts["nccl_include"]).readdir():
@@ -143,6 +147,9 @@ def _bazel_impl(ctx):
 
 _bazel = repository_rule(implementation = _bazel_impl, environ = _ENVIRON, configure = True)
 _cuda = repository_rule(implementation = _cuda_impl, environ = _ENVIRON, configure = True)
+
+# `local` has each new Bazel server look again: machines with different GPUs may share a build directory.
+_gpus = repository_rule(implementation = _gpus_impl, environ = _ENVIRON, local = True)
 _nccl = repository_rule(implementation = _nccl_impl, environ = _ENVIRON, configure = True)
 _nvrtc = repository_rule(implementation = _nvrtc_impl, environ = _ENVIRON, configure = True)
 _gtest = repository_rule(implementation = _gtest_impl, environ = _ENVIRON, configure = True)
@@ -155,8 +162,9 @@ _programs = repository_rule(
 
 # buildifier: disable=unnamed-macro
 def toolchain_repositories():
-    """Defines @cuda, @nccl, @nvrtc, @gtest, and a repository for each program that tests run."""
+    """Defines @cuda, @gpus, @nccl, @nvrtc, @gtest, and a repository for each program that tests run."""
     _cuda(name = "cuda")
+    _gpus(name = "gpus")
     _nccl(name = "nccl")
     _nvrtc(name = "nvrtc")
     _gtest(name = "gtest")
