@@ -52,14 +52,14 @@ class Kernel:
         ] + self.with_opcode("RET")
 
     def slot_accesses(self) -> list[Instruction]:
-        """System-scope accesses, less the fault record's and sl_begin's one load of the status."""
+        """System-scope accesses, less those of the fault record and the mailbox."""
         return [
             i
             for i in self.code
             if i.opcode in LOADS | STORES
             and "SYS" in i.modifiers
             and not i.files & {"fault.h", "wait.h"}
-        ][1:]
+        ]
 
     def narrow_slot_accesses(self) -> list[str]:
         return [i.text for i in self.slot_accesses() if "128" not in i.modifiers]

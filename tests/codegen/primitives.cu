@@ -63,6 +63,7 @@ VALUE(sl_ranks_with, in.set, in.rank)
 VALUE(sl_ranks_without, in.set, in.rank)
 VALUE(sl_ranks_and, in.set, in.other_set)
 VALUE(sl_ranks_has, in.set, in.rank)
+VALUE(sl_ranks_count, in.set)
 
 TYPED_VALUE(sl_mask_fma, in.acc, in.pack, type, in.mask, in.number)
 TYPED_VALUE(sl_mask_mul, in.pack, type, in.mask, in.number)

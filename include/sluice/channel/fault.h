@@ -40,6 +40,12 @@ SL_DEVICE sl_status sl_impl_first_fault(const sl_impl_faults *faults) {
   return (sl_status)sl_ptx_ld_relaxed_sys(&faults->control->status);
 }
 
+/* The same if `on` holds, or else `otherwise`. */
+SL_DEVICE sl_u32 sl_impl_first_fault_if(const sl_impl_faults *faults, sl_bool on,
+                                        sl_u32 otherwise) {
+  return sl_ptx_ld_relaxed_sys_if(on, &faults->control->status, otherwise);
+}
+
 /* A block-wide barrier. If any thread brings a fault, which it has recorded, all return the sticky
  * error. */
 SL_DEVICE sl_status sl_impl_block_status(const sl_impl_faults *faults, sl_status mine) {

@@ -126,8 +126,8 @@ SL_DEVICE sl_round sl_impl_start(sl_channel channel, sl_u32 lane, sl_wire wire) 
   round.impl.multicast_status = control->multicast_status;
   round.multicast = round.impl.multicast_status == SL_OK;
   round.impl.multicasts = 0;
-  round.status = (sl_status)sl_ptx_ld_relaxed_sys_if(
-      valid, &control->status, lane < channel.impl.lanes ? SL_BAD_WIRE : SL_BAD_LANE);
+  round.status = (sl_status)sl_impl_first_fault_if(
+      &channel.impl.faults, valid, lane < channel.impl.lanes ? SL_BAD_WIRE : SL_BAD_LANE);
   sl_impl_open(&round);
   return round;
 }

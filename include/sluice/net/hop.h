@@ -85,8 +85,7 @@ SL_DEVICE sl_hop sl_hop_begin(sl_net net, sl_u32 link, sl_status so_far) {
   hop.impl.epoch = sl_ptx_ld_weak_if(valid, net.impl.epochs + link, 4, 0);
   hop.impl.served = sl_ranks_with(sl_ranks_first(0), net.node);
   hop.impl.waited = 0;
-  sl_u32 found = sl_ptx_ld_relaxed_sys_if(valid, &net.channel.impl.faults.control->status,
-                                          SL_IMPL_LINK_PAST_END);
+  sl_u32 found = sl_impl_first_fault_if(&net.channel.impl.faults, valid, SL_IMPL_LINK_PAST_END);
   sl_impl_share_hop_status(&hop, (sl_impl_reason)(so_far == SL_OK ? found : (sl_u32)so_far));
   if (!valid) hop.impl.link = 0; /* for its spare outbox */
   return hop;
