@@ -1,5 +1,5 @@
 // What a build with SL_DEBUG reports, and what it must not.
-#include "tests/hazards/support/poll_call.h"
+#include "tests/channel/kernels/poll_call.h"
 
 namespace {
 

@@ -1,7 +1,6 @@
 // Packs cross a channel unchanged, round after round.
-#include <set>
-
-#include "tests/kit/support/exchange_call.h"
+#include "tests/channel/kernels/exchange_call.h"
+#include "tests/support/runs.h"
 
 namespace {
 
@@ -26,20 +25,6 @@ Traffic OneWay(int ranks, int rounds) {
   traffic.sends = [ranks](int source, int peer) { return source == 0 && peer == ranks - 1; };
   traffic.batches = [ranks](int rank) { return rank == ranks - 1 ? SL_MAX_RANKS : 0; };
   return traffic;
-}
-
-// Digits 0 to 2 in which every run of five occurs: a de Bruijn sequence, built greedily.
-std::vector<int> EveryRunOfFive() {
-  std::vector<int> digits(5, 0);
-  std::set<int> seen = {0};
-  for (int run = 0, digit = 2; digit >= 0; digit--) {
-    int next = ((run * 3) + digit) % 243;
-    if (!seen.insert(next).second) continue;
-    digits.push_back(digit);
-    run = next;
-    digit = 3;
-  }
-  return digits;
 }
 
 using Exchanges = LinkAndWireTest;
@@ -126,23 +111,13 @@ TEST_P(Exchanges, EveryRunOfFiveSizesWorksWhileGridsChangeAndARankLags) {
   ExpectDelivered(AtMost(2, 64), calls);
 }
 
-sl_impl_turn *TurnsOf(sl_channel channel) { return sl_impl_turns(&channel); }
-
-// Counting that far would take hours, so this test alone sets the lanes' epochs itself.
 TEST_P(Exchanges, EpochsWrapAt2To31And2To32) {
   for (sl_u32 start : {0x7FFFFFFCU, 0xFFFFFFFCU}) {
     for (int rounds : {1, 8}) {
       TestChannel channel = AtMost(3, 4);
-      for (int rank = 0; rank < channel.ranks(); rank++) {
-        channel.cluster().Use(rank);
-        for (int lane = 0; lane < 4; lane++) {
-          Upload(&TurnsOf(channel[rank])[lane].epoch, &start, sizeof start);
-        }
-      }
+      SetEpochs(channel, 4, start);
       ExpectDelivered(channel, std::vector<Traffic>(8 / rounds, Broadcast(4, rounds, 1)));
-      std::array<sl_impl_turn, 4> turns{};
-      Must(cudaMemcpy(turns.data(), TurnsOf(channel[0]), sizeof turns, cudaMemcpyDeviceToHost));
-      for (const sl_impl_turn &turn : turns) EXPECT_EQ(turn.epoch, start + 8);
+      for (sl_u32 lane = 0; lane < 4; lane++) EXPECT_EQ(Epoch(channel, 0, lane), start + 8);
     }
   }
 }

@@ -1,8 +1,8 @@
 // What the others see when a GPU dies or stalls in the middle of its work.
 //
-// mishaps_test.py runs one of these in each process, under the simulator's --die or --stall. It
-// knows how many packs a rank sends.
-#include "tests/hazards/support/reduce_call.h"
+// fault_injection_test.py runs one of these in each process, under the simulator's --die or
+// --stall. It knows how many packs a rank sends.
+#include "tests/channel/kernels/reduce_call.h"
 
 namespace {
 
@@ -20,7 +20,7 @@ std::vector<ReduceCall> LaunchEverywhere(const TestChannel &channel) {
   return calls;
 }
 
-class Mishap : public LinkAndWireTest {
+class FaultInjection : public LinkAndWireTest {
  protected:
   // A rank on every GPU. It is never destroyed, which a dead GPU would not allow.
   static const TestChannel &Open() {
@@ -30,7 +30,7 @@ class Mishap : public LinkAndWireTest {
   }
 };
 
-TEST_P(Mishap, ADeadRankIsNamedNoPartialSumSucceedsAndTheRestGoOn) {
+TEST_P(FaultInjection, ADeadRankIsNamedNoPartialSumSucceedsAndTheRestGoOn) {
   const TestChannel &channel = Open();
   ReduceCall afterwards(channel, Reduction(kLanes * kRounds));
   std::vector<ReduceCall> calls = LaunchEverywhere(channel);
@@ -58,7 +58,7 @@ TEST_P(Mishap, ADeadRankIsNamedNoPartialSumSucceedsAndTheRestGoOn) {
   EXPECT_TRUE(afterwards.Summed(survivors));
 }
 
-TEST_P(Mishap, AStallChangesNoResult) {
+TEST_P(FaultInjection, AStallChangesNoResult) {
   const TestChannel &channel = Open();
   std::vector<ReduceCall> calls = LaunchEverywhere(channel);
   channel.cluster().Wait();
@@ -66,7 +66,7 @@ TEST_P(Mishap, AStallChangesNoResult) {
   for (const ReduceCall &call : calls) EXPECT_TRUE(call.Summed());
 }
 
-INSTANTIATE_TEST_SUITE_P(, Mishap,
+INSTANTIATE_TEST_SUITE_P(, FaultInjection,
                          testing::Combine(testing::Values(Link::kMulticast, Link::kUnicast),
                                           testing::Values(SL_SENTINEL, SL_LL)),
                          LinkAndWireTest::ParamName);

@@ -1,9 +1,8 @@
-"""Kills or stalls a GPU before, during and after its sends; mishap_test.cc judges what follows."""
+"""Runs fault_injection_test.cc while a GPU dies or stalls before, during and after its sends."""
 
 import itertools
-import os
-import subprocess
-import unittest
+
+from simulator import CasesTest, run_cases
 
 PACKS_PER_LAUNCH = 6
 LAUNCHES = 2
@@ -19,12 +18,10 @@ def points(gpus, link, wire):
 
 
 def run(case, gpus, link, wire, seeds, *flags):
-    command = [os.environ["SIM"], "--gpus", gpus, "--seeds", seeds, *flags]
-    command += [os.environ["PROGRAM"], f"--gtest_filter=*{case}*/{link}{wire}"]
-    return subprocess.run(list(map(str, command)), capture_output=True, text=True, check=False)
+    return run_cases(f"*{case}*/{link}{wire}", "--gpus", gpus, "--seeds", seeds, *flags)
 
 
-class Mishaps(unittest.TestCase):
+class FaultInjection(CasesTest):
     def assert_passes_at_every_point(self, case, gpus, seeds, *flags):
         for link, wire in CHANNELS:
             for at in points(gpus, link, wire):
@@ -32,8 +29,7 @@ class Mishaps(unittest.TestCase):
                     done = run(
                         case, gpus, link, wire, seeds, "--seed", 10 * at + 1, "--at", at, *flags
                     )
-                    self.assertEqual(done.returncode, 0, done.stdout[-2000:] + done.stderr)
-                    self.assertEqual(done.stdout.count("[  PASSED  ] 1 test"), seeds)
+                    self.assert_passes(done, seeds)
 
     def test_two_ranks_survive_the_death_of_a_third(self):
         self.assert_passes_at_every_point("ADeadRank", 3, 4, "--die", 1)
@@ -52,5 +48,4 @@ class Mishaps(unittest.TestCase):
     def test_a_stall_longer_than_the_deadline_is_a_fault(self):
         for link, wire in CHANNELS:
             done = run("AStall", 3, link, wire, 1, "--stall", 1, "--stall-ms", DEADLINE_MS * 5 // 4)
-            self.assertEqual(done.returncode, 1, done.stderr)
-            self.assertIn("nothing came from rank 1", done.stdout)
+            self.assert_fails_with(done, "nothing came from rank 1")

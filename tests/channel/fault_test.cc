@@ -1,5 +1,5 @@
 // Waits are bounded, and misuse is a fault that the host can read.
-#include "tests/kit/support/exchange_call.h"
+#include "tests/channel/kernels/exchange_call.h"
 
 namespace {
 

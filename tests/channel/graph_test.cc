@@ -1,5 +1,5 @@
 // A graph holds no epoch, so every replay sums the values that it finds.
-#include "tests/hazards/support/reduce_graph.h"
+#include "tests/channel/kernels/reduce_graph.h"
 
 namespace {
 

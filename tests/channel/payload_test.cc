@@ -1,5 +1,5 @@
 // No payload is taken for "not arrived", and no number is changed, with or without fast math.
-#include "tests/hazards/support/reduce_call.h"
+#include "tests/channel/kernels/reduce_call.h"
 
 namespace {
 

@@ -1,6 +1,6 @@
 // A kernel that starts early, and waits for the one before it ahead of sl_begin, sees all that it
 // wrote.
-#include "tests/hazards/support/reduce_call.h"
+#include "tests/channel/kernels/reduce_call.h"
 
 namespace {
 

@@ -1,7 +1,7 @@
 // sl_reset drops ranks, takes them back and clears faults, and sl_live shows who is in.
-#include "tests/hazards/support/poll_call.h"
-#include "tests/hazards/support/reduce_graph.h"
-#include "tests/kit/support/exchange_call.h"
+#include "tests/channel/kernels/exchange_call.h"
+#include "tests/channel/kernels/poll_call.h"
+#include "tests/channel/kernels/reduce_graph.h"
 
 namespace {
 

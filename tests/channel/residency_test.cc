@@ -1,5 +1,5 @@
 // A grid from sl_grid waits only for blocks that can run.
-#include "tests/hazards/support/reduce_call.h"
+#include "tests/channel/kernels/reduce_call.h"
 
 namespace {
 

@@ -1,6 +1,6 @@
 // Each call gets its own data, whatever calls, replays and epochs came before it.
-#include "tests/hazards/support/reduce_graph.h"
-#include "tests/hazards/support/runs.h"
+#include "tests/channel/kernels/reduce_graph.h"
+#include "tests/support/runs.h"
 
 namespace {
 
@@ -57,7 +57,7 @@ TEST_P(Reuse, ALateSendersOldPacksAreNotAcceptedWhenTheirTagRecurs) {
 
   before.LaunchAll();
   channel.cluster().Wait();
-  SetFirstLanesEpoch(channel, 0 - kSmallRounds);
+  SetEpochs(channel, 1, 0 - kSmallRounds);
   for (const ReduceCall &call : small) call.LaunchAll();
   channel.cluster().Wait();
   after.Launch(0);

@@ -1,6 +1,6 @@
 // Every way of reusing a slot, in a run that is short enough to repeat for thousands of seeds.
-#include "tests/hazards/support/reduce_graph.h"
-#include "tests/kit/support/exchange_call.h"
+#include "tests/channel/kernels/exchange_call.h"
+#include "tests/channel/kernels/reduce_graph.h"
 
 namespace {
 

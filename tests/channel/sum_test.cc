@@ -1,8 +1,8 @@
 // Sums over a channel are masked, weighted and added in rank order.
 #include <cmath>
 
-#include "tests/kit/kernels/channel.h"
-#include "tests/kit/support/test_channel.h"
+#include "tests/channel/kernels/exchange.h"
+#include "tests/support/test_channel.h"
 
 namespace {
 

@@ -1,10 +1,9 @@
 // A kernel of one's own on tiles gives the right sums, and each mistake in it is a named fault.
-#include "tests/tiles/steps.h"
+#include "tests/channel/kernels/tile.h"
 
 #include <cmath>
 
-#include "tests/collectives/call.h"
-#include "tests/hazards/support/reduce_call.h"
+#include "tests/support/test_channel.h"
 
 namespace {
 
@@ -183,43 +182,6 @@ TEST_F(Mistakes, InTheWalkAreNamedWithSlDebug) {
   ExpectFault(SL_LANE_REUSED, "walked the channel's tiles twice", Making(Slip::kWalkTwice));
   ExpectFault(SL_LANE_BUSY, "left its walk early", Making(Slip::kLeaveEarly),
               WithTiles(Config(0), 2), 2);
-}
-
-TEST(AMisfitLaunch, OnOneRankLeavesNoRankWithASum) {
-  for (sl_algorithm algorithm : {SL_ONE_SHOT, SL_TWO_SHOT}) {
-    TestChannel channel(Cluster(Link::kLoopback, 3),
-                        WithTiles(Config(0, SL_SENTINEL, SL_MULTICAST_AUTO, kHastyMs), 2));
-    CollectiveCall call(channel, Tiled({Kind::kAllReduce, SL_F32, 800, algorithm}));
-    call.Grid(1).threads = 128;
-    call.LaunchAll();
-    channel.cluster().Wait();
-    for (int rank = 0; rank < 3; rank++) {
-      EXPECT_EQ(call.Status(rank), rank == 1 ? SL_UNSUPPORTED : SL_TIMEOUT);
-      EXPECT_TRUE(call.Untouched(rank));
-      EXPECT_EQ(Contains(channel.Fault(rank).missing, 1), rank != 1);
-    }
-  }
-}
-
-TEST(ACallOnRounds, SaysSoIfTheChannelHasOnlyTiles) {
-  TestChannel channel(Cluster(Link::kLoopback, 1), WithTiles(Config(0), 1));
-  CollectiveCall call(channel, {Kind::kAllReduce, SL_F32, 8});
-  call.LaunchAll();
-  channel.cluster().Wait();
-  EXPECT_EQ(call.Status(0), SL_BAD_LANE);
-  EXPECT_EQ(channel.Fault(0).status, SL_BAD_LANE);
-  EXPECT_TRUE(Mentions(sl_last_error(), "no lanes; plan it for SL_FORM_ROUNDS too"));
-}
-
-TEST(AnAbort, EndsATilesWait) {
-  TestChannel channel(Cluster(Link::kLoopback, 2), WithTiles(Config(0), 1));
-  CollectiveCall call(channel, Tiled({Kind::kAllReduce, SL_F32, 8}));
-  call.Launch(0);
-  ExpectWaiting(channel, 0);
-  sl_abort(channel.owner(0));
-  channel.cluster().Wait();
-  EXPECT_EQ(call.Status(0), SL_ABORTED);
-  EXPECT_TRUE(call.Untouched(0));
 }
 
 }  // namespace

@@ -1,5 +1,5 @@
 // sl_try_receive does not wait, loses nothing, and is bounded as a wait is.
-#include "tests/hazards/support/poll_call.h"
+#include "tests/channel/kernels/poll_call.h"
 
 namespace {
 

@@ -3,7 +3,7 @@
 // The host plays rank 1 and writes its slot, which is why these tests know the layout.
 #include <sluice/channel/layout.h>
 
-#include "tests/kit/support/exchange_call.h"
+#include "tests/channel/kernels/exchange_call.h"
 
 namespace {
 

@@ -1,8 +1,7 @@
 // What the others hold when a GPU dies in the middle of an all-reduce of two hops.
 //
 // orderings_test.py runs one of these in each process, under the simulator's --die.
-#include "tests/collectives/call.h"
-#include "tests/hazards/support/reduce_call.h"
+#include "tests/collectives/kernels/collective_call.h"
 
 namespace {
 

@@ -1,5 +1,5 @@
 // With SL_DEBUG, right use of the collectives gives no report, and halves out of step give one.
-#include "tests/collectives/call.h"
+#include "tests/collectives/kernels/collective_call.h"
 
 namespace {
 

@@ -1,6 +1,5 @@
 // Every collective matches the host, in any order on one channel.
-#include "tests/collectives/draw.h"
-#include "tests/hazards/support/reduce_call.h"
+#include "tests/collectives/kernels/draw.h"
 
 namespace {
 

@@ -1,12 +1,11 @@
 // A drawn mix of calls on one channel: tiles, the router, the norm, one-way calls and plain rounds.
 //
-// hostile_test.py runs it once in each process, under a schedule, a stall or a death.
+// mixed_calls_test.py runs it once in each process, under a schedule, a stall or a death.
 #include <cstdio>
 
-#include "tests/collectives/draw.h"
-#include "tests/hazards/support/reduce_call.h"
-#include "tests/kit/support/route_call.h"
-#include "tests/tiles/norm_call.h"
+#include "tests/collectives/kernels/draw.h"
+#include "tests/collectives/kernels/norm_call.h"
+#include "tests/router/kernels/route_call.h"
 
 namespace {
 

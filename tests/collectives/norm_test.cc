@@ -2,8 +2,7 @@
 #include <cmath>
 
 #include "samples/cli/lib/convert.h"
-#include "tests/hazards/support/reduce_call.h"
-#include "tests/tiles/norm_call.h"
+#include "tests/collectives/kernels/norm_call.h"
 
 namespace {
 

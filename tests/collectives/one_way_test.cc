@@ -1,9 +1,8 @@
 // The calls in which not every rank has data for every other: what their headers catch and allow.
 #include <set>
 
-#include "tests/collectives/call.h"
-#include "tests/collectives/steps.h"
-#include "tests/hazards/support/reduce_call.h"
+#include "tests/collectives/kernels/collective_call.h"
+#include "tests/collectives/kernels/steps.h"
 
 namespace {
 
@@ -120,7 +119,7 @@ TEST_P(OneWayOverLl, AnOldRoundIsNotAcceptedAfterTheEpochHasWrapped) {
     ExpectRight(channel, {job});  // epochs 0 and 1
     one_way.to = {1, -1, -1};
     for (sl_u32 epoch : {0x7FFFFFFCU, 0xFFFFFFFCU}) {
-      SetFirstLanesEpoch(channel, epoch);
+      SetEpochs(channel, 1, epoch);
       ExpectRight(channel, {one_way});
     }
 

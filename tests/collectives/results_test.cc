@@ -2,8 +2,7 @@
 #include <cmath>
 
 #include "samples/cli/lib/convert.h"
-#include "tests/collectives/call.h"
-#include "tests/hazards/support/reduce_call.h"
+#include "tests/collectives/kernels/collective_call.h"
 
 namespace {
 
@@ -110,7 +109,7 @@ TEST_P(Results, OfAnOldRoundAreNotAcceptedAfterTwoShotHasWrappedTheEpoch) {
   CollectiveJob job(Kind::kAllReduce, SL_F32, 8);
   ExpectRight(channel, {job});  // epochs 0 and 1
   for (sl_u32 epoch : {0x7FFFFFFCU, 0xFFFFFFFCU}) {
-    SetFirstLanesEpoch(channel, epoch);
+    SetEpochs(channel, 1, epoch);
     ExpectRight(channel, {{Kind::kAllReduce, SL_F32, 16, SL_TWO_SHOT}});
   }
 

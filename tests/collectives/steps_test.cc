@@ -1,9 +1,8 @@
 // Rounds with a root, signals and the wide types, as a user's own kernel meets them.
-#include "tests/collectives/steps.h"
+#include "tests/collectives/kernels/steps.h"
 
 #include "samples/cli/lib/convert.h"
-#include "tests/hazards/support/reduce_call.h"
-#include "tests/kit/support/user_window.h"
+#include "tests/support/user_window.h"
 
 namespace {
 

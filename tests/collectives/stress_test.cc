@@ -1,5 +1,5 @@
 // A short run of the protocols of two hops, for many seeds.
-#include "tests/collectives/call.h"
+#include "tests/collectives/kernels/collective_call.h"
 
 namespace {
 

@@ -1,6 +1,6 @@
 // Sub-teams are channels of their own, and the chooser gives every rank the same answer.
-#include "tests/collectives/call.h"
-#include "tests/kit/support/nccl_calls.h"
+#include "tests/collectives/kernels/collective_call.h"
+#include "tests/support/nccl_calls.h"
 
 namespace {
 

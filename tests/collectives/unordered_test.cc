@@ -1,7 +1,6 @@
 // The atomic and the in-switch sum meet their error bounds, and are exact where no step rounds.
 #include "samples/cli/lib/convert.h"
-#include "tests/collectives/call.h"
-#include "tests/hazards/support/reduce_call.h"
+#include "tests/collectives/kernels/collective_call.h"
 
 namespace {
 

@@ -84,7 +84,7 @@ class Names(unittest.TestCase):
 class Messages(unittest.TestCase):
     def test_troubleshooting_quotes_messages_that_the_sources_hold(self):
         paths = files(
-            "include/sluice/**/*.h", "tests/sim/*.c", "tools/*.sh", "tools/toolchain/*.sh"
+            "include/sluice/**/*.h", "tests/sim/**/*.c", "tools/*.sh", "tools/toolchain/*.sh"
         )
         sources = re.sub(r'"\s+"', "", "\n".join(map(read, paths)))  # joins adjacent literals
         tables = re.findall(

@@ -3,7 +3,7 @@
 #include <limits>
 #include <vector>
 
-#include "tests/kit/support/test_channel.h"
+#include "tests/support/test_channel.h"
 
 // The page's functions. To host code a kernel is a function with the same parameters.
 void step_plain(float *params, const float *grads, sl_u64 count, float rate);

@@ -2,9 +2,9 @@
 #include <cfloat>
 #include <cmath>
 
-#include "tests/fusing/e4m3_reference.h"
-#include "tests/fusing/kernels/epilogue.h"
-#include "tests/kit/support/typed.h"
+#include "tests/fuse/kernels/epilogue.h"
+#include "tests/support/e4m3_reference.h"
+#include "tests/support/typed.h"
 
 namespace {
 

@@ -1,12 +1,12 @@
 // The gate chooses and weighs experts as a plain sort in fp64 does.
-#include "tests/fusing/kernels/gate.h"
+#include "tests/fuse/kernels/gate.h"
 
 #include <cfloat>
 #include <cmath>
 #include <functional>
 
 #include "samples/cli/lib/convert.h"
-#include "tests/kit/support/typed.h"
+#include "tests/support/typed.h"
 
 namespace {
 

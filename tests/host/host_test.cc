@@ -1,10 +1,10 @@
 // Sizing, grids, and the life of a loopback channel.
-#include "tests/kit/support/exchange_call.h"
-#include "tests/kit/support/memory_watch.h"
+#include "tests/channel/kernels/exchange_call.h"
+#include "tests/support/memory_watch.h"
 
 namespace {
 
-size_t Bytes(sl_config config, int ranks) {
+size_t BytesFor(sl_config config, int ranks) {
   size_t bytes = 0;
   Must(sl_channel_bytes(&config, ranks, &bytes));
   return bytes;
@@ -29,12 +29,12 @@ unsigned Grid(int threads, sl_u64 packs, int sharers) {
 
 TEST(Config, TakesTwoStagesOfASlotPerSourceForLanesInWholeWarps) {
   constexpr size_t kHeaders = 512;  // a word for each source in two stages, in whole rows
-  EXPECT_EQ(Bytes(Config(1), 1) - kHeaders, 32U * 2 * 16);
-  EXPECT_EQ(Bytes(Config(32), 3) - kHeaders, 32U * 3 * 2 * 16);
-  EXPECT_EQ(Bytes(Config(33), 3) - kHeaders, 64U * 3 * 2 * 16);
-  EXPECT_EQ(Bytes(Config(33, SL_LL), 3) - kHeaders, 64U * 3 * 2 * 32);
-  EXPECT_EQ(Bytes(Config(33, SL_LL8), 3) - kHeaders, 64U * 3 * 2 * 16);
-  EXPECT_EQ(Bytes(Config(1 << 23, SL_LL), 128) - (2 * kHeaders), size_t{64} << 30);
+  EXPECT_EQ(BytesFor(Config(1), 1) - kHeaders, 32U * 2 * 16);
+  EXPECT_EQ(BytesFor(Config(32), 3) - kHeaders, 32U * 3 * 2 * 16);
+  EXPECT_EQ(BytesFor(Config(33), 3) - kHeaders, 64U * 3 * 2 * 16);
+  EXPECT_EQ(BytesFor(Config(33, SL_LL), 3) - kHeaders, 64U * 3 * 2 * 32);
+  EXPECT_EQ(BytesFor(Config(33, SL_LL8), 3) - kHeaders, 64U * 3 * 2 * 16);
+  EXPECT_EQ(BytesFor(Config(1 << 23, SL_LL), 128) - (2 * kHeaders), size_t{64} << 30);
 }
 
 TEST(Config, ThatIsInvalidIsRefusedWithTheCause) {

@@ -4,10 +4,10 @@
 // BUILD.bazel runs each on such a simulated machine.
 #include <thread>
 
-#include "tests/kit/support/exchange_call.h"
-#include "tests/kit/support/memory_watch.h"
-#include "tests/kit/support/nccl_calls.h"
-#include "tests/kit/support/user_window.h"
+#include "tests/channel/kernels/exchange_call.h"
+#include "tests/support/memory_watch.h"
+#include "tests/support/nccl_calls.h"
+#include "tests/support/user_window.h"
 
 namespace {
 

@@ -1,7 +1,7 @@
 // A plan gives the channel that a workload needs, and for each message a launch that fits it.
-#include "tests/collectives/call.h"
-#include "tests/tiles/norm.h"
-#include "tests/tiles/steps.h"
+#include "tests/channel/kernels/tile.h"
+#include "tests/collectives/kernels/norm.h"
+#include "tests/support/test_channel.h"
 
 namespace {
 

@@ -6,7 +6,7 @@
 
 #include "samples/cli/ingress_router/reference.h"
 #include "samples/cli/lib/convert.h"
-#include "tests/kit/support/test_channel.h"
+#include "tests/support/test_channel.h"
 
 namespace {
 

@@ -1,5 +1,5 @@
 // What only kernels built with SL_DEBUG notice.
-#include "tests/moe/support/layer_call.h"
+#include "tests/moe/kernels/layer_call.h"
 
 namespace {
 

@@ -1,7 +1,8 @@
 // What the others see when a GPU dies or stalls in the middle of a layer.
 //
-// mishaps_test.py runs one of these in each process, under the simulator's --die or --stall.
-#include "tests/moe/support/layer_call.h"
+// fault_injection_test.py runs one of these in each process, under the simulator's --die or
+// --stall.
+#include "tests/moe/kernels/layer_call.h"
 
 namespace {
 
@@ -27,7 +28,7 @@ std::vector<LayerCall> Calls(const TestMoe &buffer, const std::vector<sl_u32> &s
   return calls;
 }
 
-TEST(Mishap, ADeadRankIsNamedNoPartialSumSucceedsAndTheRestGoOn) {
+TEST(FaultInjection, ADeadRankIsNamedNoPartialSumSucceedsAndTheRestGoOn) {
   const TestMoe &buffer = Open();
   std::vector<LayerCall> afterwards = Calls(buffer, {2, 1, 2});
   std::vector<LayerCall> calls = Calls(buffer, {2, 1, 1});
@@ -56,7 +57,7 @@ TEST(Mishap, ADeadRankIsNamedNoPartialSumSucceedsAndTheRestGoOn) {
   for (const LayerCall &call : afterwards) EXPECT_TRUE(call.Right(survivors));
 }
 
-TEST(Mishap, AStallChangesNoResult) {
+TEST(FaultInjection, AStallChangesNoResult) {
   const TestMoe &buffer = Open();
   std::vector<LayerCall> calls = Calls(buffer, {2, 1, 1});
   for (const LayerCall &call : calls) call.LaunchAll();

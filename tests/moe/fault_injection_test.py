@@ -1,8 +1,6 @@
-"""Runs mishap_test.cc while a GPU dies or stalls, and with each assumption beyond PTX withdrawn."""
+"""Runs fault_injection_test.cc while a GPU dies or stalls, and with each assumption withdrawn."""
 
-import os
-import subprocess
-import unittest
+from simulator import CasesTest, run_cases
 
 DEADLINE_MS = 2000
 
@@ -12,44 +10,40 @@ STORES = 2 * (3 + 4 * 7 + 3)
 
 
 def run(case, seeds, *flags):
-    command = [os.environ["SIM"], "--gpus", 3, "--seeds", seeds, *flags]
-    command += [os.environ["PROGRAM"], f"--gtest_filter=*{case}*", "--gtest_brief=1"]
-    return subprocess.run(list(map(str, command)), capture_output=True, text=True, check=False)
+    return run_cases(f"*{case}*", "--gpus", 3, "--seeds", seeds, *flags)
 
 
-class Mishaps(unittest.TestCase):
-    def assert_passes(self, case, seeds, *flags):
-        done = run(case, seeds, *flags)
-        self.assertEqual(done.returncode, 0, done.stdout[-2000:] + done.stderr)
-        self.assertEqual(done.stdout.count("[  PASSED  ] 1 test"), seeds)
+class FaultInjection(CasesTest):
+    def assert_case_passes(self, case, seeds, *flags):
+        self.assert_passes(run(case, seeds, *flags), seeds)
 
     def test_two_ranks_survive_the_death_of_a_third_at_any_of_its_stores(self):
         for at in range(STORES):
             with self.subTest(at=at):
-                self.assert_passes("ADeadRank", 1, "--seed", at + 1, "--die", at % 3, "--at", at)
+                self.assert_case_passes(
+                    "ADeadRank", 1, "--seed", at + 1, "--die", at % 3, "--at", at
+                )
 
     def test_a_stall_shorter_than_the_deadline_changes_no_result(self):
         for at in range(0, STORES, 5):
             with self.subTest(at=at):
                 flags = ["--stall", 1, "--stall-ms", DEADLINE_MS // 2, "--at", at]
-                self.assert_passes("AStall", 1, "--seed", at + 1, *flags)
+                self.assert_case_passes("AStall", 1, "--seed", at + 1, *flags)
 
     def test_a_stall_longer_than_the_deadline_is_a_fault(self):
         done = run("AStall", 1, "--stall", 1, "--stall-ms", DEADLINE_MS * 5 // 4)
-        self.assertEqual(done.returncode, 1, done.stderr)
-        self.assertIn("nothing came from rank 1", done.stdout)
+        self.assert_fails_with(done, "nothing came from rank 1")
 
     def test_sparse_calls_are_right_for_100_seeds(self):
-        self.assert_passes("Stress", 100)
+        self.assert_case_passes("Stress", 100)
 
     def test_a_kernels_stores_must_land_before_the_next_kernel(self):
         done = run("Stress", 100, "--withdraw", 2)
-        self.assertEqual(done.returncode, 1, done.stderr)
-        self.assertIn("mishap_test.cc", done.stdout)
+        self.assert_fails_with(done, "fault_injection_test.cc")
 
     def test_assumptions_3_to_5_are_not_needed(self):
         # Without assumption 1 the simulator reports any load that a store overtakes, even one whose
         # value is discarded. The receive has two: an entry past the count, and its own state.
         for assumption in (3, 4, 5):
             with self.subTest(assumption=assumption):
-                self.assert_passes("Stress", 20, "--withdraw", assumption)
+                self.assert_case_passes("Stress", 20, "--withdraw", assumption)

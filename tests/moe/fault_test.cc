@@ -1,5 +1,5 @@
 // Mistakes and absent ranks end in a fault that names them, and never in a wrong success.
-#include "tests/moe/support/layer_call.h"
+#include "tests/moe/kernels/layer_call.h"
 
 namespace {
 

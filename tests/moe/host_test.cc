@@ -1,7 +1,7 @@
 // Sizing, and configurations that are refused.
-#include "tests/kit/support/memory_watch.h"
-#include "tests/kit/support/nccl_calls.h"
-#include "tests/moe/support/layer_call.h"
+#include "tests/moe/kernels/layer_call.h"
+#include "tests/support/memory_watch.h"
+#include "tests/support/nccl_calls.h"
 
 namespace {
 
@@ -9,7 +9,7 @@ constexpr size_t kMiB = size_t{1} << 20;
 
 sl_moe_config DeepSeek() { return MoeConfig(128, 7168, 256, 8, SL_BF16); }
 
-sl_moe_memory Bytes(const sl_moe_config &config, int ranks) {
+sl_moe_memory BytesFor(const sl_moe_config &config, int ranks) {
   sl_moe_memory bytes = {};
   Must(sl_moe_bytes(&config, ranks, &bytes));
   return bytes;
@@ -22,7 +22,7 @@ struct Change {
 };
 
 TEST(MoeSizing, EightRanksOfDeepSeekV3TakeUnder29MiBOfSymmetricMemory) {
-  sl_moe_memory bytes = Bytes(DeepSeek(), 8);
+  sl_moe_memory bytes = BytesFor(DeepSeek(), 8);
   EXPECT_GT(bytes.symmetric, 28 * kMiB);  // 1024 rows each way
   EXPECT_LT(bytes.symmetric, 29 * kMiB);
   EXPECT_GT(bytes.local, 14 * kMiB);
@@ -32,14 +32,15 @@ TEST(MoeSizing, EightRanksOfDeepSeekV3TakeUnder29MiBOfSymmetricMemory) {
 TEST(MoeSizing, Fp8HalvesTheRowsThatGoOut) {
   sl_moe_config config = DeepSeek();
   config.fp8 = true;
-  EXPECT_EQ(Bytes(DeepSeek(), 8).symmetric - Bytes(config, 8).symmetric,
+  EXPECT_EQ(BytesFor(DeepSeek(), 8).symmetric - BytesFor(config, 8).symmetric,
             size_t{1024} * (7168 - 256));
 }
 
 TEST(MoeSizing, TheLargestConfigurationDoesNotOverflow) {
   sl_moe_config config =
       MoeConfig(SL_MOE_MAX_TOKENS, SL_MOE_MAX_HIDDEN, SL_MOE_MAX_EXPERTS, SL_MOE_MAX_TOP_K);
-  EXPECT_EQ(Bytes(config, SL_MAX_RANKS).symmetric >> 46, size_t{SL_MAX_RANKS} + SL_MOE_MAX_TOP_K);
+  EXPECT_EQ(BytesFor(config, SL_MAX_RANKS).symmetric >> 46,
+            size_t{SL_MAX_RANKS} + SL_MOE_MAX_TOP_K);
 }
 
 TEST(MoeSizing, ExpertsAreDealtInRunsWithTheLongerOnesFirst) {
@@ -126,7 +127,7 @@ TEST(MoeCreate, OneRanksBadConfigurationReachesAll) {
 TEST(MoeCreate, DISABLED_SlotsMayLiePastFourGiB) {
   Cluster cluster(Link::kLoopback, 1);
   sl_moe_config config = MoeConfig(512, 65600, 1, SL_MOE_MAX_TOP_K);
-  sl_moe_memory bytes = Bytes(config, 1);
+  sl_moe_memory bytes = BytesFor(config, 1);
   ASSERT_GT(bytes.symmetric - (bytes.symmetric / 512), size_t{1} << 32);
   NeedFreeMemory(bytes.symmetric + bytes.local + (512 * kMiB));
   TestMoe buffer(cluster, config);

@@ -1,7 +1,7 @@
 // Rows of any size, type and content cross, both ways.
 #include <cmath>
 
-#include "tests/moe/support/layer_call.h"
+#include "tests/moe/kernels/layer_call.h"
 
 namespace {
 

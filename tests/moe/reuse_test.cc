@@ -1,6 +1,6 @@
 // Each call gets its own tokens, whatever calls, replays and call numbers came before it.
-#include "tests/hazards/support/runs.h"
-#include "tests/moe/support/layer_call.h"
+#include "tests/moe/kernels/layer_call.h"
+#include "tests/support/runs.h"
 
 namespace {
 
@@ -103,23 +103,6 @@ TEST_P(Reuse, ALongHeadersOldEntriesAreNotAcceptedWhenTheirTagRecurs) {
   EXPECT_EQ(Members(buffer.Fault(0).missing), std::vector<int>{1});
 }
 
-using Graph = std::shared_ptr<CUgraphExec_st>;
-
-Graph Capture(const TestMoe &buffer, int rank, const std::vector<LayerCall> &calls) {
-  cudaStream_t stream = buffer.cluster().stream(rank);
-  cudaGraph_t graph = nullptr;
-  cudaGraphExec_t instance = nullptr;
-  buffer.cluster().Use(rank);
-  Must(cudaStreamBeginCapture(stream, cudaStreamCaptureModeThreadLocal));
-  for (const LayerCall &call : calls) call.Launch(rank);
-  Must(cudaStreamEndCapture(stream, &graph));
-  Must(cudaGraphInstantiate(&instance, graph, 0));
-  Must(cudaGraphDestroy(graph));
-  Must(cudaGraphUpload(instance, stream));  // Not later, behind a kernel that waits.
-  buffer.cluster().Wait();
-  return {instance, cudaGraphExecDestroy};
-}
-
 std::vector<LayerCall> FreshCalls(const TestMoe &buffer, size_t count, const Manner &manner = {}) {
   static size_t seed = 0;
   std::vector<LayerCall> calls;
@@ -154,7 +137,9 @@ TEST_P(Reuse, GraphsOfOneToThreeCallsReplayWhileTokenCountsChangeOnTheDevice) {
     std::vector<LayerCall> captured = FreshCalls(buffer, length, {length == 2 ? Split() : Fused()});
     std::vector<Graph> graphs(buffer.ranks());
     for (int rank = 0; rank < buffer.ranks(); rank++) {
-      graphs[rank] = Capture(buffer, rank, captured);
+      graphs[rank] = buffer.cluster().Capture(rank, [&] {
+        for (const LayerCall &call : captured) call.Launch(rank);
+      });
     }
     std::vector<std::vector<LayerCall>> batches;
     for (size_t i = 0; i < kReplays; i++) {

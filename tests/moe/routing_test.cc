@@ -3,7 +3,7 @@
 #include <numeric>
 
 #include "samples/cli/lib/convert.h"
-#include "tests/moe/support/layer_call.h"
+#include "tests/moe/kernels/layer_call.h"
 
 namespace {
 

@@ -2,36 +2,23 @@
 
 import json
 import os
-import subprocess
 import tempfile
-import unittest
+
+from simulator import CasesTest, run_cases
 
 # NCCL's shortest default ring.
 SHORT_RING = {"NCCL_GIN_PROXY_QUEUE_SIZE": "32"}
 
 
 def run(case, nodes, node_ranks, *flags, env=None):
-    command = [os.environ["SIM"], "--gpus", nodes * node_ranks, "--nodes", nodes, *flags]
-    command += [os.environ["PROGRAM"], f"--gtest_filter=*{case}*", "--gtest_brief=1"]
-    command += ["--gtest_also_run_disabled_tests"]
-    return subprocess.run(
-        list(map(str, command)),
-        capture_output=True,
-        text=True,
-        check=False,
-        env=os.environ | (env or {}),
-    )
+    machine = ["--gpus", nodes * node_ranks, "--nodes", nodes]
+    return run_cases(f"*{case}*", *machine, *flags, env=env)
 
 
-class Checker(unittest.TestCase):
-    def assert_passes(self, done, seeds=1):
-        self.assertEqual(done.returncode, 0, done.stdout[-2000:] + done.stderr)
-        self.assertEqual(done.stdout.count("[  PASSED  ] 1 test"), seeds)
-
+class Checker(CasesTest):
     def assert_caught(self, flaw):
         done = run(f"Flawed.{flaw}", 3, 1, "--seeds", 50)
-        self.assertEqual(done.returncode, 1, done.stderr)
-        self.assertIn("has a wrong row", done.stdout)
+        self.assert_fails_with(done, "has a wrong row")
 
     def test_sound_hops_pass_50_seeds(self):
         self.assert_passes(run("Flawed.None", 3, 1, "--seeds", 50), 50)

@@ -1,7 +1,7 @@
 // Nodes that never come or that die, and what is misused or refused.
 #include <sluice/policy.h>
 
-#include "tests/net/support.h"
+#include "tests/net/kernels/net_call.h"
 
 namespace {
 

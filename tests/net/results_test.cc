@@ -2,7 +2,7 @@
 #include <cmath>
 
 #include "samples/cli/lib/convert.h"
-#include "tests/net/support.h"
+#include "tests/net/kernels/net_call.h"
 
 namespace {
 

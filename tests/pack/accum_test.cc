@@ -1,8 +1,8 @@
 // Masked multiply and accumulate, bit for bit against the host's IEEE arithmetic.
 #include <cmath>
 
-#include "tests/kit/kernels/arithmetic.h"
-#include "tests/kit/support/typed.h"
+#include "tests/pack/kernels/arithmetic.h"
+#include "tests/support/typed.h"
 
 namespace {
 

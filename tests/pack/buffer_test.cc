@@ -1,6 +1,6 @@
 // Loads and stores on ordinary buffers of any length and alignment.
-#include "tests/kit/kernels/arithmetic.h"
-#include "tests/kit/support/typed.h"
+#include "tests/pack/kernels/arithmetic.h"
+#include "tests/support/typed.h"
 
 namespace {
 

@@ -2,8 +2,8 @@
 #include <bitset>
 #include <cmath>
 
-#include "tests/kit/kernels/arithmetic.h"
-#include "tests/kit/support/typed.h"
+#include "tests/pack/kernels/arithmetic.h"
+#include "tests/support/typed.h"
 
 namespace {
 

@@ -4,8 +4,8 @@
 
 #include <cmath>
 
-#include "tests/kit/kernels/arithmetic.h"
-#include "tests/kit/support/typed.h"
+#include "tests/pack/kernels/arithmetic.h"
+#include "tests/support/typed.h"
 
 namespace {
 

@@ -3,9 +3,9 @@
 
 #include <climits>
 
-#include "tests/kit/kernels/arithmetic.h"
-#include "tests/kit/support/launch.h"
-#include "tests/kit/support/values.h"
+#include "tests/pack/kernels/arithmetic.h"
+#include "tests/support/launch.h"
+#include "tests/support/values.h"
 
 namespace {
 

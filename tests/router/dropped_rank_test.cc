@@ -1,6 +1,5 @@
 // With a rank dropped, the router gives what a team of just the others would.
-#include "tests/hazards/support/reduce_call.h"
-#include "tests/kit/support/route_call.h"
+#include "tests/router/kernels/route_call.h"
 
 namespace {
 

@@ -4,9 +4,9 @@
 #include <random>
 #include <variant>
 
-#include "tests/hazards/support/reduce_call.h"
-#include "tests/kit/support/exchange_call.h"
-#include "tests/kit/support/route_call.h"
+#include "tests/channel/kernels/exchange_call.h"
+#include "tests/channel/kernels/reduce_call.h"
+#include "tests/router/kernels/route_call.h"
 
 namespace {
 

@@ -1,6 +1,6 @@
 // The ingress router gives the reference's output and telemetry on every rank.
 #include "samples/cli/lib/convert.h"
-#include "tests/kit/support/route_call.h"
+#include "tests/router/kernels/route_call.h"
 
 namespace {
 

@@ -1,6 +1,5 @@
 // The router on tiles gives the reference's output and telemetry on every rank.
-#include "tests/hazards/support/reduce_call.h"
-#include "tests/kit/support/route_call.h"
+#include "tests/router/kernels/route_call.h"
 
 namespace {
 

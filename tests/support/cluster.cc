@@ -1,4 +1,4 @@
-#include "tests/kit/support/cluster.h"
+#include "tests/support/cluster.h"
 
 #include <algorithm>
 #include <map>

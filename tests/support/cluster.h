@@ -1,6 +1,6 @@
 // Ranks for a test to run on. What the machine cannot provide skips the test, with the reason.
-#ifndef TESTS_KIT_SUPPORT_CLUSTER_H
-#define TESTS_KIT_SUPPORT_CLUSTER_H
+#ifndef TESTS_SUPPORT_CLUSTER_H
+#define TESTS_SUPPORT_CLUSTER_H
 
 #include <cstdint>
 #include <functional>
@@ -9,7 +9,7 @@
 #include <vector>
 
 #include "samples/cli/lib/team.h"
-#include "tests/kit/support/launch.h"
+#include "tests/support/launch.h"
 
 // What carries the data: NCCL with a GPU per rank, with multicast or without, or one GPU's memory.
 enum class Link : std::uint8_t { kMulticast, kUnicast, kLoopback };

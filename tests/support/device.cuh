@@ -1,10 +1,10 @@
 // What the tests' kernels share.
-#ifndef TESTS_KIT_KERNELS_DEVICE_CUH
-#define TESTS_KIT_KERNELS_DEVICE_CUH
+#ifndef TESTS_SUPPORT_DEVICE_CUH
+#define TESTS_SUPPORT_DEVICE_CUH
 
 #include <sluice/sluice.h>
 
-#include "tests/kit/kernels/kernel.h"
+#include "tests/support/kernel.h"
 
 // The instance of a kernel template for a type, which is thus a literal as it is for users.
 // NOLINTBEGIN(bugprone-macro-parentheses): a template's name cannot take them.

@@ -1,13 +1,13 @@
 // Device memory between two guards, which every read checks.
-#ifndef TESTS_KIT_SUPPORT_DEVICE_ARRAY_H
-#define TESTS_KIT_SUPPORT_DEVICE_ARRAY_H
+#ifndef TESTS_SUPPORT_DEVICE_ARRAY_H
+#define TESTS_SUPPORT_DEVICE_ARRAY_H
 
 #include <algorithm>
 #include <cstring>
 #include <memory>
 #include <vector>
 
-#include "tests/kit/support/outcome.h"
+#include "tests/support/outcome.h"
 
 // What guards and unwritten elements are filled with.
 constexpr int kUntouchedByte = 0xA5;

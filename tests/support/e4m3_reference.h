@@ -1,6 +1,6 @@
 // What the kit's FP8 must equal: CUDA's own host conversions, and IEEE division.
-#ifndef TESTS_FUSING_E4M3_REFERENCE_H
-#define TESTS_FUSING_E4M3_REFERENCE_H
+#ifndef TESTS_SUPPORT_E4M3_REFERENCE_H
+#define TESTS_SUPPORT_E4M3_REFERENCE_H
 
 #include <cuda_fp8.h>
 

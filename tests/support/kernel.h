@@ -1,6 +1,6 @@
 // Kernels are compiled apart from the tests that launch them, so nvcc never parses GoogleTest.
-#ifndef TESTS_KIT_KERNELS_KERNEL_H
-#define TESTS_KIT_KERNELS_KERNEL_H
+#ifndef TESTS_SUPPORT_KERNEL_H
+#define TESTS_SUPPORT_KERNEL_H
 
 // A __global__ function whose only parameter is an Args.
 template <class Args>

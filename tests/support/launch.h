@@ -1,12 +1,12 @@
 // Launching a test's kernels.
-#ifndef TESTS_KIT_SUPPORT_LAUNCH_H
-#define TESTS_KIT_SUPPORT_LAUNCH_H
+#ifndef TESTS_SUPPORT_LAUNCH_H
+#define TESTS_SUPPORT_LAUNCH_H
 
 #include <memory>
 #include <vector>
 
-#include "tests/kit/kernels/kernel.h"
-#include "tests/kit/support/device_array.h"
+#include "tests/support/device_array.h"
+#include "tests/support/kernel.h"
 
 struct Shape {
   dim3 blocks;

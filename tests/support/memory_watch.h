@@ -1,8 +1,8 @@
 // Tells whether device memory was left allocated. Another process on a GPU would confuse it.
-#ifndef TESTS_KIT_SUPPORT_MEMORY_WATCH_H
-#define TESTS_KIT_SUPPORT_MEMORY_WATCH_H
+#ifndef TESTS_SUPPORT_MEMORY_WATCH_H
+#define TESTS_SUPPORT_MEMORY_WATCH_H
 
-#include "tests/kit/support/cluster.h"
+#include "tests/support/cluster.h"
 
 inline std::vector<size_t> FreeMemory(const Cluster &cluster) {
   std::vector<size_t> available(cluster.ranks());

@@ -1,7 +1,7 @@
 #include <sluice/moe_nccl.h>
 #include <sluice/nccl.h>
 
-#include "tests/kit/support/nccl_calls.h"
+#include "tests/support/nccl_calls.h"
 
 sl_status NcclCreate(ncclComm_t comm, const sl_config *config, sl_owner *owner) {
   return sl_nccl_create(comm, config, owner);

@@ -1,6 +1,6 @@
 // The calls that need NCCL's device headers, which only nvcc compiles, and slowly.
-#ifndef TESTS_KIT_SUPPORT_NCCL_CALLS_H
-#define TESTS_KIT_SUPPORT_NCCL_CALLS_H
+#ifndef TESTS_SUPPORT_NCCL_CALLS_H
+#define TESTS_SUPPORT_NCCL_CALLS_H
 
 #include <nccl.h>
 #include <sluice/host.h>

@@ -1,6 +1,6 @@
 // Ways for a helper to end the running test.
-#ifndef TESTS_KIT_SUPPORT_OUTCOME_H
-#define TESTS_KIT_SUPPORT_OUTCOME_H
+#ifndef TESTS_SUPPORT_OUTCOME_H
+#define TESTS_SUPPORT_OUTCOME_H
 
 #include <cuda_runtime_api.h>
 #include <gtest/gtest.h>

@@ -1,6 +1,6 @@
 // An order of calls that holds every short sequence of three sizes.
-#ifndef TESTS_HAZARDS_SUPPORT_RUNS_H
-#define TESTS_HAZARDS_SUPPORT_RUNS_H
+#ifndef TESTS_SUPPORT_RUNS_H
+#define TESTS_SUPPORT_RUNS_H
 
 #include <cstddef>
 #include <vector>

@@ -1,4 +1,12 @@
-#include "tests/kit/support/test_channel.h"
+#include "tests/support/test_channel.h"
+
+namespace {
+
+sl_u32 *EpochAddress(sl_channel channel, sl_u32 lane) {
+  return &sl_impl_turns(&channel)[lane].epoch;
+}
+
+}  // namespace
 
 sl_config Config(sl_u32 lanes, sl_wire wire, sl_multicast multicast, sl_u32 timeout_ms) {
   sl_config config = {};
@@ -20,14 +28,19 @@ size_t TileBytes(int ranks, sl_form form) {
   return size_t{SL_PACK_BYTES} * sl_impl_tile_packs(sl_impl_tiling_for(ranks), ranks, form);
 }
 
-TestChannel::TestChannel(Cluster cluster, sl_config config)
-    : cluster_(std::move(cluster)), owners_(cluster_.ranks()) {
+TestChannel::TestChannel(Cluster cluster, sl_config config) : cluster_(std::move(cluster)) {
   bool multicast = cluster_.link() == Link::kMulticast;
   config.multicast = multicast ? SL_MULTICAST_REQUIRED : SL_MULTICAST_OFF;
-  sl_status status = team_channel(cluster_.get(), &config, owners_.data());
+  Create([&](sl_owner *owners) { return team_channel(cluster_.get(), &config, owners); });
+  for (const sl_owner &owner : owners_) EXPECT_EQ(owner.multicast, multicast);
+}
+
+void TestChannel::Create(const std::function<sl_status(sl_owner *owners)> &create) {
+  std::vector<sl_owner> owners(ranks());
+  sl_status status = create(owners.data());
   if (status == SL_UNSUPPORTED && cluster_.link() != Link::kLoopback) Skip(sl_last_error());
   Must(status);
-  for (const sl_owner &owner : owners_) EXPECT_EQ(owner.multicast, multicast);
+  owners_ = std::move(owners);
 }
 
 TestChannel::~TestChannel() {
@@ -48,4 +61,51 @@ void TestChannel::ExpectNoFault() const {
   for (const sl_owner &owner : owners_) {
     EXPECT_EQ(sl_check(&owner, nullptr), SL_OK) << sl_last_error();
   }
+}
+
+std::vector<int> AllBut(const TestChannel &channel, const std::vector<int> &out) {
+  std::vector<int> ranks;
+  for (int rank = 0; rank < channel.ranks(); rank++) {
+    if (!Contains(SetOf(out), rank)) ranks.push_back(rank);
+  }
+  return ranks;
+}
+
+void ResetTo(const TestChannel &channel, const std::vector<int> &live) {
+  for (int rank : live) Must(sl_reset(channel.owner(rank), SetOf(live)));
+}
+
+void ExpectWaiting(const TestChannel &channel, int rank) {
+  constexpr int kQueries = 10;
+  channel.cluster().Use(rank);
+  for (int i = 0; i < kQueries; i++) {
+    ASSERT_EQ(cudaStreamQuery(channel.cluster().stream(rank)), cudaErrorNotReady);
+  }
+}
+
+std::vector<int> WaitAndFindDead(const Cluster &cluster) {
+  std::vector<int> dead;
+  for (int rank = 0; rank < cluster.ranks(); rank++) {
+    cluster.Use(rank);
+    cudaError_t result = cudaStreamSynchronize(cluster.stream(rank));
+    if (result == cudaErrorLaunchFailure) {
+      dead.push_back(rank);
+    } else {
+      Must(result);
+    }
+  }
+  return dead;
+}
+
+void SetEpochs(const TestChannel &channel, sl_u32 lanes, sl_u32 epoch) {
+  for (int rank = 0; rank < channel.ranks(); rank++) {
+    channel.cluster().Use(rank);
+    for (sl_u32 lane = 0; lane < lanes; lane++) {
+      Upload(EpochAddress(channel[rank], lane), &epoch, sizeof epoch);
+    }
+  }
+}
+
+sl_u32 Epoch(const TestChannel &channel, int rank, sl_u32 lane) {
+  return channel.Read(rank, EpochAddress(channel[rank], lane), 1)[0];
 }

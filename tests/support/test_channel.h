@@ -1,12 +1,12 @@
 // A channel over a cluster, and a fixture for tests that run on every link and wire format.
-#ifndef TESTS_KIT_SUPPORT_TEST_CHANNEL_H
-#define TESTS_KIT_SUPPORT_TEST_CHANNEL_H
+#ifndef TESTS_SUPPORT_TEST_CHANNEL_H
+#define TESTS_SUPPORT_TEST_CHANNEL_H
 
 #include <tuple>
 #include <utility>
 
-#include "tests/kit/support/cluster.h"
-#include "tests/kit/support/values.h"
+#include "tests/support/cluster.h"
+#include "tests/support/values.h"
 
 constexpr sl_u32 kPatientMs = 20000;  // for waits that should succeed
 constexpr sl_u32 kHastyMs = 250;      // for waits that should give up
@@ -42,14 +42,46 @@ class TestChannel {
   const sl_owner *owner(int rank) const { return &owners_[rank]; }
   sl_channel operator[](int rank) const { return owners_[rank].channel; }
 
+  // Copies an array from a rank's device.
+  template <class T>
+  std::vector<T> Read(int rank, const T *array, size_t count) const {
+    std::vector<T> values(count);
+    cluster().Use(rank);
+    if (count != 0) Must(cudaMemcpy(values.data(), array, count * sizeof(T), cudaMemcpyDefault));
+    return values;
+  }
+
   // The rank's record, whose status is SL_OK if it has had no fault.
   sl_fault Fault(int rank) const;
   void ExpectNoFault() const;
+
+ protected:
+  // For owners of another kind, which the derived class then makes with Create.
+  explicit TestChannel(Cluster cluster) : cluster_(std::move(cluster)) {}
+
+  // Takes the owners that `create` fills. Skips the test if NCCL or the GPUs cannot provide them.
+  void Create(const std::function<sl_status(sl_owner *owners)> &create);
 
  private:
   Cluster cluster_;
   std::vector<sl_owner> owners_;
 };
+
+// All of the channel's ranks but these.
+std::vector<int> AllBut(const TestChannel &channel, const std::vector<int> &out);
+
+// Resets the channel on each of these ranks, to just them.
+void ResetTo(const TestChannel &channel, const std::vector<int> &live);
+
+// Gives the rank's kernel time to run, and expects that it is still waiting.
+void ExpectWaiting(const TestChannel &channel, int rank);
+
+// Waits for every rank, and returns those whose GPU has died.
+std::vector<int> WaitAndFindDead(const Cluster &cluster);
+
+// Sets the epoch of the first `lanes` lanes on every rank, since counting to a wrap takes hours.
+void SetEpochs(const TestChannel &channel, sl_u32 lanes, sl_u32 epoch);
+sl_u32 Epoch(const TestChannel &channel, int rank, sl_u32 lane);
 
 class LinkAndWireTest : public testing::TestWithParam<std::tuple<Link, sl_wire>> {
  public:

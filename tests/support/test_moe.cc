@@ -1,4 +1,4 @@
-#include "tests/moe/support/test_moe.h"
+#include "tests/support/test_moe.h"
 
 sl_moe_config MoeConfig(sl_u32 max_tokens, sl_u32 hidden, sl_u32 experts, sl_u32 top_k,
                         sl_type type) {
@@ -12,16 +12,9 @@ sl_moe_config MoeConfig(sl_u32 max_tokens, sl_u32 hidden, sl_u32 experts, sl_u32
   return config;
 }
 
-TestMoe::Made TestMoe::Make(const Cluster &cluster, const sl_moe_config &config) {
-  Made made(cluster.ranks(), cluster.ranks());
-  sl_status status = team_moe(cluster.get(), &config, made.first.data(), made.second.data());
-  if (status == SL_UNSUPPORTED && cluster.link() != Link::kLoopback) Skip(sl_last_error());
-  Must(status);
-  return made;
-}
-
-TestMoe::TestMoe(const Cluster &cluster, const sl_moe_config &config, Made made)
-    : TestChannel(cluster, std::move(made.first)), config_(config), moes_(std::move(made.second)) {
+TestMoe::TestMoe(const Cluster &cluster, const sl_moe_config &config)
+    : TestChannel(cluster), config_(config), moes_(ranks()) {
+  Create([&](sl_owner *owners) { return team_moe(cluster.get(), &config, owners, moes_.data()); });
   Poison();
 }
 

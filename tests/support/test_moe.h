@@ -1,10 +1,10 @@
 // An MoE buffer over a cluster, and a fixture for tests that run over NCCL and in loopback.
-#ifndef TESTS_MOE_SUPPORT_TEST_MOE_H
-#define TESTS_MOE_SUPPORT_TEST_MOE_H
+#ifndef TESTS_SUPPORT_TEST_MOE_H
+#define TESTS_SUPPORT_TEST_MOE_H
 
 #include <sluice/moe_host.h>
 
-#include "tests/hazards/support/reduce_call.h"
+#include "tests/support/test_channel.h"
 
 sl_moe_config MoeConfig(sl_u32 max_tokens, sl_u32 hidden, sl_u32 experts, sl_u32 top_k,
                         sl_type type = SL_F32);
@@ -12,20 +12,10 @@ sl_moe_config MoeConfig(sl_u32 max_tokens, sl_u32 hidden, sl_u32 experts, sl_u32
 // The owners are a TestChannel's, so faults, resets and waits are tested as a channel's are.
 class TestMoe : public TestChannel {
  public:
-  TestMoe(const Cluster &cluster, const sl_moe_config &config)
-      : TestMoe(cluster, config, Make(cluster, config)) {}
+  TestMoe(const Cluster &cluster, const sl_moe_config &config);
 
   const sl_moe_config &config() const { return config_; }
   const sl_moe &moe(int rank) const { return moes_[rank]; }
-
-  // Copies an array from a rank's device.
-  template <class T>
-  std::vector<T> Read(int rank, const T *array, size_t count) const {
-    std::vector<T> values(count);
-    cluster().Use(rank);
-    if (count != 0) Must(cudaMemcpy(values.data(), array, count * sizeof(T), cudaMemcpyDefault));
-    return values;
-  }
 
   sl_moe_skipped Skipped(int rank) const { return Read(rank, moe(rank).skipped, 1)[0]; }
 
@@ -33,11 +23,6 @@ class TestMoe : public TestChannel {
   void Poison() const;
 
  private:
-  using Made = std::pair<std::vector<sl_owner>, std::vector<sl_moe>>;
-
-  static Made Make(const Cluster &cluster, const sl_moe_config &config);
-  TestMoe(const Cluster &cluster, const sl_moe_config &config, Made made);
-
   sl_moe_config config_;
   std::vector<sl_moe> moes_;
 };

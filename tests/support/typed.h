@@ -1,9 +1,9 @@
 // A fixture for tests that run on one GPU, once for each element type.
-#ifndef TESTS_KIT_SUPPORT_TYPED_H
-#define TESTS_KIT_SUPPORT_TYPED_H
+#ifndef TESTS_SUPPORT_TYPED_H
+#define TESTS_SUPPORT_TYPED_H
 
-#include "tests/kit/support/launch.h"
-#include "tests/kit/support/values.h"
+#include "tests/support/launch.h"
+#include "tests/support/values.h"
 
 class TypedTest : public testing::TestWithParam<sl_type> {
  public:

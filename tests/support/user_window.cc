@@ -1,4 +1,4 @@
-#include "tests/kit/support/user_window.h"
+#include "tests/support/user_window.h"
 
 #include <utility>
 

@@ -1,10 +1,10 @@
 // A symmetric buffer that the test owns, as a user of window.h would: a window that it registered
 // with NCCL, or in loopback plain memory with views filled in by hand.
-#ifndef TESTS_KIT_SUPPORT_USER_WINDOW_H
-#define TESTS_KIT_SUPPORT_USER_WINDOW_H
+#ifndef TESTS_SUPPORT_USER_WINDOW_H
+#define TESTS_SUPPORT_USER_WINDOW_H
 
-#include "tests/kit/support/cluster.h"
-#include "tests/kit/support/nccl_calls.h"
+#include "tests/support/cluster.h"
+#include "tests/support/nccl_calls.h"
 
 class UserWindow {
  public:

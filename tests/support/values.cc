@@ -1,4 +1,4 @@
-#include "tests/kit/support/values.h"
+#include "tests/support/values.h"
 
 #include <cmath>
 #include <cstring>

@@ -1,6 +1,6 @@
 // Packs, masks and rank sets on the host, and how tests compare and print them.
-#ifndef TESTS_KIT_SUPPORT_VALUES_H
-#define TESTS_KIT_SUPPORT_VALUES_H
+#ifndef TESTS_SUPPORT_VALUES_H
+#define TESTS_SUPPORT_VALUES_H
 
 #include <gtest/gtest.h>
 #include <sluice/types.h>
@@ -11,6 +11,8 @@
 #include <ostream>
 #include <string>
 #include <vector>
+
+using Bytes = std::vector<unsigned char>;
 
 constexpr float kNaN = std::numeric_limits<float>::quiet_NaN();
 constexpr float kInf = std::numeric_limits<float>::infinity();

@@ -1,12 +1,12 @@
 // Masked loads, stores and adds on a user's own symmetric buffer.
-#include "tests/kit/kernels/window.h"
+#include "tests/window/kernels/window.h"
 
 #include <cmath>
 #include <memory>
 #include <tuple>
 
-#include "tests/kit/support/user_window.h"
-#include "tests/kit/support/values.h"
+#include "tests/support/user_window.h"
+#include "tests/support/values.h"
 
 namespace {
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from support import ScriptTest
 
 EXPORT, SIMULATOR, NCCL = (Path(os.environ[n]).absolute() for n in ["EXPORT", "SIM", "NCCL"])
-KIT_CASES = "^kit/arithmetic/RankSets"
+KIT_CASES = "^kit/pack/RankSets"
 PYTHON_CASES = "^python/masked_all_reduce_test/"
 
 

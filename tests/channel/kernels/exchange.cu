@@ -1,5 +1,5 @@
-#include "tests/kit/kernels/channel.h"
-#include "tests/kit/kernels/device.cuh"
+#include "tests/channel/kernels/exchange.h"
+#include "tests/support/device.cuh"
 
 namespace {
 

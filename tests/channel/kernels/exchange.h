@@ -1,12 +1,12 @@
 // Kernels that use a channel's primitives.
-#ifndef TESTS_KIT_KERNELS_CHANNEL_H
-#define TESTS_KIT_KERNELS_CHANNEL_H
+#ifndef TESTS_CHANNEL_KERNELS_EXCHANGE_H
+#define TESTS_CHANNEL_KERNELS_EXCHANGE_H
 
 #include <sluice/types.h>
 
 #include <cstdint>
 
-#include "tests/kit/kernels/kernel.h"
+#include "tests/support/kernel.h"
 
 // The manual's example: the weighted sum of the bf16 values up to 1e4, on the sentinel format.
 struct GuardedSum {

@@ -1,4 +1,4 @@
-#include "tests/kit/support/exchange_call.h"
+#include "tests/channel/kernels/exchange_call.h"
 
 namespace {
 

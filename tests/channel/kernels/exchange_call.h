@@ -1,9 +1,9 @@
 // One launch of the exchange kernel on every rank, with its memory and what it must deliver.
-#ifndef TESTS_KIT_SUPPORT_EXCHANGE_CALL_H
-#define TESTS_KIT_SUPPORT_EXCHANGE_CALL_H
+#ifndef TESTS_CHANNEL_KERNELS_EXCHANGE_CALL_H
+#define TESTS_CHANNEL_KERNELS_EXCHANGE_CALL_H
 
-#include "tests/kit/kernels/channel.h"
-#include "tests/kit/support/test_channel.h"
+#include "tests/channel/kernels/exchange.h"
+#include "tests/support/test_channel.h"
 
 struct Traffic {
   sl_u32 lanes = 1;

@@ -1,8 +1,8 @@
 // One launch of the poll kernel on some ranks, and what each of them saw.
-#ifndef TESTS_HAZARDS_SUPPORT_POLL_CALL_H
-#define TESTS_HAZARDS_SUPPORT_POLL_CALL_H
+#ifndef TESTS_CHANNEL_KERNELS_POLL_CALL_H
+#define TESTS_CHANNEL_KERNELS_POLL_CALL_H
 
-#include "tests/hazards/support/reduce_call.h"
+#include "tests/channel/kernels/reduce_call.h"
 
 class PollCall {
  public:

@@ -1,4 +1,4 @@
-#include "tests/hazards/support/reduce_call.h"
+#include "tests/channel/kernels/reduce_call.h"
 
 ReduceCall::ReduceCall(const TestChannel &channel, Reduction reduction)
     : channel_(&channel), reduction_(std::move(reduction)) {
@@ -79,46 +79,4 @@ testing::AssertionResult ReduceCall::Summed(const std::vector<int> &ranks) const
 
 testing::AssertionResult ReduceCall::Summed() const {
   return Summed(FirstRanks(channel_->ranks()));
-}
-
-std::vector<int> AllBut(const TestChannel &channel, const std::vector<int> &out) {
-  std::vector<int> ranks;
-  for (int rank = 0; rank < channel.ranks(); rank++) {
-    if (!Contains(SetOf(out), rank)) ranks.push_back(rank);
-  }
-  return ranks;
-}
-
-void ResetTo(const TestChannel &channel, const std::vector<int> &live) {
-  for (int rank : live) Must(sl_reset(channel.owner(rank), SetOf(live)));
-}
-
-void ExpectWaiting(const TestChannel &channel, int rank) {
-  constexpr int kQueries = 10;
-  channel.cluster().Use(rank);
-  for (int i = 0; i < kQueries; i++) {
-    ASSERT_EQ(cudaStreamQuery(channel.cluster().stream(rank)), cudaErrorNotReady);
-  }
-}
-
-std::vector<int> WaitAndFindDead(const Cluster &cluster) {
-  std::vector<int> dead;
-  for (int rank = 0; rank < cluster.ranks(); rank++) {
-    cluster.Use(rank);
-    cudaError_t result = cudaStreamSynchronize(cluster.stream(rank));
-    if (result == cudaErrorLaunchFailure) {
-      dead.push_back(rank);
-    } else {
-      Must(result);
-    }
-  }
-  return dead;
-}
-
-void SetFirstLanesEpoch(const TestChannel &channel, sl_u32 epoch) {
-  for (int rank = 0; rank < channel.ranks(); rank++) {
-    channel.cluster().Use(rank);
-    sl_channel handle = channel[rank];
-    Upload(&sl_impl_turns(&handle)->epoch, &epoch, sizeof epoch);
-  }
 }

@@ -1,9 +1,9 @@
 // One launch of the reduce kernel on every rank, with its memory and the sums that it must give.
-#ifndef TESTS_HAZARDS_SUPPORT_REDUCE_CALL_H
-#define TESTS_HAZARDS_SUPPORT_REDUCE_CALL_H
+#ifndef TESTS_CHANNEL_KERNELS_REDUCE_CALL_H
+#define TESTS_CHANNEL_KERNELS_REDUCE_CALL_H
 
-#include "tests/hazards/kernels/rounds.h"
-#include "tests/kit/support/test_channel.h"
+#include "tests/channel/kernels/rounds.h"
+#include "tests/support/test_channel.h"
 
 struct Reduction {
   explicit Reduction(sl_u32 packs) : packs(packs) {}
@@ -54,20 +54,5 @@ class ReduceCall {
   Reduction reduction_;
   std::vector<Rank> ranks_;
 };
-
-// All of the channel's ranks but these.
-std::vector<int> AllBut(const TestChannel &channel, const std::vector<int> &out);
-
-// Resets the channel on each of these ranks, to just them.
-void ResetTo(const TestChannel &channel, const std::vector<int> &live);
-
-// Gives the rank's kernel time to run, and expects that it is still waiting.
-void ExpectWaiting(const TestChannel &channel, int rank);
-
-// Waits for every rank, and returns those whose GPU has died.
-std::vector<int> WaitAndFindDead(const Cluster &cluster);
-
-// Counting that far would take hours.
-void SetFirstLanesEpoch(const TestChannel &channel, sl_u32 epoch);
 
 #endif

@@ -1,4 +1,4 @@
-#include "tests/hazards/support/reduce_graph.h"
+#include "tests/channel/kernels/reduce_graph.h"
 
 ReduceGraph::ReduceGraph(const TestChannel &channel, std::vector<sl_u32> sizes)
     : channel_(&channel), sizes_(std::move(sizes)), captured_(FreshCalls()) {

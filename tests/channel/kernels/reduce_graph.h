@@ -1,8 +1,8 @@
 // Reductions captured once in a graph on each rank, and replayed on other calls' values.
-#ifndef TESTS_HAZARDS_SUPPORT_REDUCE_GRAPH_H
-#define TESTS_HAZARDS_SUPPORT_REDUCE_GRAPH_H
+#ifndef TESTS_CHANNEL_KERNELS_REDUCE_GRAPH_H
+#define TESTS_CHANNEL_KERNELS_REDUCE_GRAPH_H
 
-#include "tests/hazards/support/reduce_call.h"
+#include "tests/channel/kernels/reduce_call.h"
 
 class ReduceGraph {
  public:
@@ -21,7 +21,7 @@ class ReduceGraph {
   const TestChannel *channel_;
   std::vector<sl_u32> sizes_;
   std::vector<ReduceCall> captured_;
-  std::vector<std::shared_ptr<CUgraphExec_st>> graphs_;
+  std::vector<Graph> graphs_;
 };
 
 #endif

@@ -1,5 +1,5 @@
-#include "tests/hazards/kernels/rounds.h"
-#include "tests/kit/kernels/device.cuh"
+#include "tests/channel/kernels/rounds.h"
+#include "tests/support/device.cuh"
 
 namespace {
 

@@ -1,12 +1,12 @@
 // Kernels for the hazard tests. They are built plain, with fast math, and with SL_DEBUG.
-#ifndef TESTS_HAZARDS_KERNELS_ROUNDS_H
-#define TESTS_HAZARDS_KERNELS_ROUNDS_H
+#ifndef TESTS_CHANNEL_KERNELS_ROUNDS_H
+#define TESTS_CHANNEL_KERNELS_ROUNDS_H
 
 #include <sluice/types.h>
 
 #include <cstdint>
 
-#include "tests/kit/kernels/kernel.h"
+#include "tests/support/kernel.h"
 
 // An all-reduce in which pack i takes lane i % lanes. Any resident grid works, and in may be out.
 struct Reduce {

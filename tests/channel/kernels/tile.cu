@@ -1,7 +1,7 @@
 #define SL_DEBUG
 
-#include "tests/kit/kernels/device.cuh"
-#include "tests/tiles/steps.h"
+#include "tests/channel/kernels/tile.h"
+#include "tests/support/device.cuh"
 
 namespace {
 

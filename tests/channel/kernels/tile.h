@@ -1,12 +1,12 @@
 // Kernels that take a tile's steps themselves, as a user's would. They are built with SL_DEBUG.
-#ifndef TESTS_TILES_STEPS_H
-#define TESTS_TILES_STEPS_H
+#ifndef TESTS_CHANNEL_KERNELS_TILE_H
+#define TESTS_CHANNEL_KERNELS_TILE_H
 
 #include <sluice/types.h>
 
 #include <cstdint>
 
-#include "tests/kit/kernels/kernel.h"
+#include "tests/support/kernel.h"
 
 // Element i of the f32 sum takes source r, with the weight r + 1, if bit r % 32 of routes[i] is
 // set. Then the thread that gets it adds i.

@@ -1,5 +1,5 @@
-#include "tests/collectives/kernels.h"
-#include "tests/kit/kernels/device.cuh"
+#include "tests/collectives/kernels/collective.h"
+#include "tests/support/device.cuh"
 
 namespace {
 

@@ -1,13 +1,13 @@
 // Kernels that make one call of a whole-buffer collective.
-#ifndef TESTS_COLLECTIVES_KERNELS_H
-#define TESTS_COLLECTIVES_KERNELS_H
+#ifndef TESTS_COLLECTIVES_KERNELS_COLLECTIVE_H
+#define TESTS_COLLECTIVES_KERNELS_COLLECTIVE_H
 
 #include <sluice/filter.h>
 
 #include <cstdint>
 #include <vector>
 
-#include "tests/kit/kernels/kernel.h"
+#include "tests/support/kernel.h"
 
 enum class Kind : std::uint8_t {
   kAllReduce,

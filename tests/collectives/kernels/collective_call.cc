@@ -1,4 +1,4 @@
-#include "tests/collectives/call.h"
+#include "tests/collectives/kernels/collective_call.h"
 
 namespace {
 

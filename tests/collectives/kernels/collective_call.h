@@ -1,9 +1,9 @@
 // A collective job on a channel's GPUs.
-#ifndef TESTS_COLLECTIVES_CALL_H
-#define TESTS_COLLECTIVES_CALL_H
+#ifndef TESTS_COLLECTIVES_KERNELS_COLLECTIVE_CALL_H
+#define TESTS_COLLECTIVES_KERNELS_COLLECTIVE_CALL_H
 
-#include "tests/collectives/job.h"
-#include "tests/kit/support/test_channel.h"
+#include "tests/collectives/kernels/collective_job.h"
+#include "tests/support/test_channel.h"
 
 class CollectiveCall {
  public:

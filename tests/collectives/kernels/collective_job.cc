@@ -1,4 +1,4 @@
-#include "tests/collectives/job.h"
+#include "tests/collectives/kernels/collective_job.h"
 
 #include <cmath>
 

@@ -1,13 +1,11 @@
 // A collective call as the host sees it: its arguments, every rank's memory before, and what must
 // be there after.
-#ifndef TESTS_COLLECTIVES_JOB_H
-#define TESTS_COLLECTIVES_JOB_H
+#ifndef TESTS_COLLECTIVES_KERNELS_COLLECTIVE_JOB_H
+#define TESTS_COLLECTIVES_KERNELS_COLLECTIVE_JOB_H
 
-#include "tests/collectives/kernels.h"
-#include "tests/kit/support/launch.h"
-#include "tests/kit/support/values.h"
-
-using Bytes = std::vector<unsigned char>;
+#include "tests/collectives/kernels/collective.h"
+#include "tests/support/launch.h"
+#include "tests/support/values.h"
 
 struct CollectiveJob {
   CollectiveJob(Kind kind, sl_type type, size_t count, sl_algorithm algorithm = SL_ONE_SHOT);

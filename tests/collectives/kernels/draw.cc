@@ -1,4 +1,4 @@
-#include "tests/collectives/draw.h"
+#include "tests/collectives/kernels/draw.h"
 
 namespace {
 

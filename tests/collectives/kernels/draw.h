@@ -1,8 +1,8 @@
 // Collective calls whose arguments are drawn from a seed.
-#ifndef TESTS_COLLECTIVES_DRAW_H
-#define TESTS_COLLECTIVES_DRAW_H
+#ifndef TESTS_COLLECTIVES_KERNELS_DRAW_H
+#define TESTS_COLLECTIVES_KERNELS_DRAW_H
 
-#include "tests/collectives/call.h"
+#include "tests/collectives/kernels/collective_call.h"
 
 // A call of this instance. On rounds it has up to `packs` packs, and on tiles up to one tile more
 // than the channel has slots.

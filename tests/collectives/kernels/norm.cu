@@ -1,5 +1,5 @@
-#include "tests/kit/kernels/device.cuh"
-#include "tests/tiles/norm.h"
+#include "tests/collectives/kernels/norm.h"
+#include "tests/support/device.cuh"
 
 namespace {
 

@@ -1,10 +1,10 @@
 // The fused norm, and the unfused steps that it must equal.
-#ifndef TESTS_TILES_NORM_H
-#define TESTS_TILES_NORM_H
+#ifndef TESTS_COLLECTIVES_KERNELS_NORM_H
+#define TESTS_COLLECTIVES_KERNELS_NORM_H
 
 #include <sluice/host.h>
 
-#include "tests/kit/kernels/kernel.h"
+#include "tests/support/kernel.h"
 
 struct Fused {
   sl_channel channel;

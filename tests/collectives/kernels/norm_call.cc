@@ -1,4 +1,4 @@
-#include "tests/tiles/norm_call.h"
+#include "tests/collectives/kernels/norm_call.h"
 
 #include <cmath>
 

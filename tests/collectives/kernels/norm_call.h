@@ -1,12 +1,11 @@
 // One call of the fused norm on every rank, with what the unfused steps make of the same input.
-#ifndef TESTS_TILES_NORM_CALL_H
-#define TESTS_TILES_NORM_CALL_H
+#ifndef TESTS_COLLECTIVES_KERNELS_NORM_CALL_H
+#define TESTS_COLLECTIVES_KERNELS_NORM_CALL_H
 
 #include <optional>
 
-#include "tests/collectives/job.h"
-#include "tests/kit/support/test_channel.h"
-#include "tests/tiles/norm.h"
+#include "tests/collectives/kernels/norm.h"
+#include "tests/support/test_channel.h"
 
 struct NormJob {
   sl_type type;

@@ -1,5 +1,5 @@
-#include "tests/collectives/steps.h"
-#include "tests/kit/kernels/device.cuh"
+#include "tests/collectives/kernels/steps.h"
+#include "tests/support/device.cuh"
 
 namespace {
 

@@ -1,12 +1,12 @@
 // Kernels that use the steps from which the collectives are built.
-#ifndef TESTS_COLLECTIVES_STEPS_H
-#define TESTS_COLLECTIVES_STEPS_H
+#ifndef TESTS_COLLECTIVES_KERNELS_STEPS_H
+#define TESTS_COLLECTIVES_KERNELS_STEPS_H
 
 #include <sluice/types.h>
 
 #include <cstdint>
 
-#include "tests/kit/kernels/kernel.h"
+#include "tests/support/kernel.h"
 
 enum class Script : std::uint8_t {
   kRelayWithoutReceiving,  // the root relays its own pack

@@ -1,5 +1,5 @@
-#include "tests/fusing/kernels/epilogue.h"
-#include "tests/kit/kernels/device.cuh"
+#include "tests/fuse/kernels/epilogue.h"
+#include "tests/support/device.cuh"
 
 namespace {
 

@@ -1,10 +1,10 @@
 // Kernels over the epilogues. Each case holds arguments, then results.
-#ifndef TESTS_FUSING_KERNELS_EPILOGUE_H
-#define TESTS_FUSING_KERNELS_EPILOGUE_H
+#ifndef TESTS_FUSE_KERNELS_EPILOGUE_H
+#define TESTS_FUSE_KERNELS_EPILOGUE_H
 
 #include <sluice/types.h>
 
-#include "tests/kit/kernels/kernel.h"
+#include "tests/support/kernel.h"
 
 struct Fp8Case {
   float values[SL_MAX_ELEMENTS];

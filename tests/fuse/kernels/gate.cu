@@ -1,5 +1,5 @@
-#include "tests/fusing/kernels/gate.h"
-#include "tests/kit/kernels/device.cuh"
+#include "tests/fuse/kernels/gate.h"
+#include "tests/support/device.cuh"
 
 namespace {
 

@@ -1,10 +1,10 @@
 // A kernel in which each warp gates one token, with settings that are known only at run time.
-#ifndef TESTS_FUSING_KERNELS_GATE_H
-#define TESTS_FUSING_KERNELS_GATE_H
+#ifndef TESTS_FUSE_KERNELS_GATE_H
+#define TESTS_FUSE_KERNELS_GATE_H
 
 #include <sluice/fuse/gate_types.h>
 
-#include "tests/kit/kernels/kernel.h"
+#include "tests/support/kernel.h"
 
 struct Picked {
   int id;

@@ -1,5 +1,5 @@
-#include "tests/kit/kernels/device.cuh"
 #include "tests/moe/kernels/layer.h"
+#include "tests/support/device.cuh"
 
 namespace {
 

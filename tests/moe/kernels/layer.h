@@ -6,7 +6,7 @@
 
 #include <cstdint>
 
-#include "tests/kit/kernels/kernel.h"
+#include "tests/support/kernel.h"
 
 // A launch runs the steps that it is given, in this order.
 constexpr unsigned kSend = 1;  // begins the call

@@ -1,10 +1,10 @@
-#include "tests/moe/support/layer_call.h"
+#include "tests/moe/kernels/layer_call.h"
 
 #include <cmath>
 
 #include "samples/cli/lib/convert.h"
 #include "samples/cli/moe/reference.h"
-#include "tests/fusing/e4m3_reference.h"
+#include "tests/support/e4m3_reference.h"
 
 namespace {
 

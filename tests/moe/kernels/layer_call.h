@@ -1,9 +1,9 @@
 // One call of an MoE layer on every rank, with its memory and the results that it must give.
-#ifndef TESTS_MOE_SUPPORT_LAYER_CALL_H
-#define TESTS_MOE_SUPPORT_LAYER_CALL_H
+#ifndef TESTS_MOE_KERNELS_LAYER_CALL_H
+#define TESTS_MOE_KERNELS_LAYER_CALL_H
 
 #include "tests/moe/kernels/layer.h"
-#include "tests/moe/support/test_moe.h"
+#include "tests/support/test_moe.h"
 
 // One rank's input, with room for max_tokens. The unused rows and weights are NaN, and the unused
 // ids are valid.

@@ -2,7 +2,7 @@
 #include <sluice/net_nccl.h>
 #include <sluice/shards.h>
 
-#include "tests/net/kernels.h"
+#include "tests/net/kernels/net.h"
 
 namespace {
 

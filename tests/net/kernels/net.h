@@ -1,6 +1,6 @@
 // Kernels on a network, and its creation, which needs nvcc too.
-#ifndef TESTS_NET_KERNELS_H
-#define TESTS_NET_KERNELS_H
+#ifndef TESTS_NET_KERNELS_NET_H
+#define TESTS_NET_KERNELS_NET_H
 
 #include <nccl.h>
 #include <sluice/host.h>
@@ -8,7 +8,7 @@
 
 #include <cstdint>
 
-#include "tests/kit/kernels/kernel.h"
+#include "tests/support/kernel.h"
 
 sl_status CreateNets(const ncclComm_t *comms, int count, const sl_net_config *config,
                      sl_owner *owners, sl_net *nets);

@@ -1,4 +1,4 @@
-#include "tests/net/support.h"
+#include "tests/net/kernels/net_call.h"
 
 #include "samples/cli/ingress_router/reference.h"
 #include "samples/cli/lib/convert.h"
@@ -19,35 +19,19 @@ sl_net_config RowConfig() {
 }
 
 TestNet::TestNet(const sl_net_config &config)
-    : cluster_(Link::kUnicast, UpTo(SL_MAX_RANKS, Link::kUnicast)),
-      owners_(ranks()),
-      nets_(ranks()) {
-  sl_status status =
-      CreateNets(cluster_.get()->comm, ranks(), &config, owners_.data(), nets_.data());
-  if (status == SL_UNSUPPORTED) Skip(sl_last_error());
-  Must(status);
-}
-
-TestNet::~TestNet() {
-  for (const sl_owner &owner : owners_) sl_abort(&owner);
-  (void)team_wait(cluster_.get());
-  for (sl_owner &owner : owners_) EXPECT_EQ(sl_destroy(&owner), SL_OK) << sl_last_error();
+    : TestChannel(Cluster(Link::kUnicast, UpTo(SL_MAX_RANKS, Link::kUnicast))), nets_(ranks()) {
+  Create([&](sl_owner *owners) {
+    return CreateNets(cluster().get()->comm, ranks(), &config, owners, nets_.data());
+  });
 }
 
 void TestNet::NeedNodes(int least) const {
   if (nodes() < least) Skip("needs " + std::to_string(least) + " nodes");
 }
 
-sl_fault TestNet::Fault(int rank) const {
-  sl_fault fault;
-  sl_status status = sl_check(owner(rank), &fault);
-  EXPECT_EQ(status, fault.status) << sl_last_error();
-  return fault;
-}
-
 void TestNet::WaitForNoFault() const {
-  cluster_.Wait();
-  for (const sl_owner &owner : owners_) Must(sl_check(&owner, nullptr));
+  cluster().Wait();
+  for (int rank = 0; rank < ranks(); rank++) Must(sl_check(owner(rank), nullptr));
 }
 
 BufferCall::BufferCall(const TestNet &net, Kernel<BufferArgs> kernel, sl_type type, size_t count)

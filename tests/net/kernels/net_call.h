@@ -1,37 +1,28 @@
 // A network over all of the machine's GPUs, and calls on it. On real GPUs one process has one node.
-#ifndef TESTS_NET_SUPPORT_H
-#define TESTS_NET_SUPPORT_H
+#ifndef TESTS_NET_KERNELS_NET_CALL_H
+#define TESTS_NET_KERNELS_NET_CALL_H
 
 #include <vector>
 
-#include "tests/kit/support/cluster.h"
-#include "tests/kit/support/values.h"
-#include "tests/net/kernels.h"
+#include "tests/net/kernels/net.h"
+#include "tests/support/test_channel.h"
 
 // Small enough that short buffers take several passes.
 sl_net_config SmallConfig();
 
-class TestNet {
+// The owners are a TestChannel's, so faults are read as a channel's are.
+class TestNet : public TestChannel {
  public:
   explicit TestNet(const sl_net_config &config = SmallConfig());
-  TestNet(const TestNet &) = delete;
-  TestNet &operator=(const TestNet &) = delete;
-  ~TestNet();
 
-  const Cluster &cluster() const { return cluster_; }
-  int ranks() const { return cluster_.ranks(); }
   int nodes() const { return nets_[0].nodes; }
   int node_ranks() const { return ranks() / nodes(); }
   const sl_net &net(int rank) const { return nets_[rank]; }
-  const sl_owner *owner(int rank) const { return &owners_[rank]; }
 
   void NeedNodes(int least) const;
-  sl_fault Fault(int rank) const;  // It leaves the message in sl_last_error.
   void WaitForNoFault() const;
 
  private:
-  Cluster cluster_;
-  std::vector<sl_owner> owners_;
   std::vector<sl_net> nets_;
 };
 

@@ -1,5 +1,5 @@
-#include "tests/kit/kernels/arithmetic.h"
-#include "tests/kit/kernels/device.cuh"
+#include "tests/pack/kernels/arithmetic.h"
+#include "tests/support/device.cuh"
 
 namespace {
 

@@ -1,10 +1,10 @@
 // Kernels over the functions that need no peer. Each case holds arguments, then results.
-#ifndef TESTS_KIT_KERNELS_ARITHMETIC_H
-#define TESTS_KIT_KERNELS_ARITHMETIC_H
+#ifndef TESTS_PACK_KERNELS_ARITHMETIC_H
+#define TESTS_PACK_KERNELS_ARITHMETIC_H
 
 #include <sluice/types.h>
 
-#include "tests/kit/kernels/kernel.h"
+#include "tests/support/kernel.h"
 
 struct Floats {
   float value[SL_MAX_ELEMENTS];

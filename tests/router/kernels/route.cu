@@ -1,5 +1,5 @@
-#include "tests/kit/kernels/device.cuh"
-#include "tests/kit/kernels/router.h"
+#include "tests/router/kernels/route.h"
+#include "tests/support/device.cuh"
 
 namespace {
 

@@ -1,10 +1,10 @@
 // Kernels around the ingress router's entry points.
-#ifndef TESTS_KIT_KERNELS_ROUTER_H
-#define TESTS_KIT_KERNELS_ROUTER_H
+#ifndef TESTS_ROUTER_KERNELS_ROUTE_H
+#define TESTS_ROUTER_KERNELS_ROUTE_H
 
 #include <sluice/policy.h>
 
-#include "tests/kit/kernels/kernel.h"
+#include "tests/support/kernel.h"
 
 struct Route {
   sl_channel channel;

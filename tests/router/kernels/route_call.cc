@@ -1,4 +1,4 @@
-#include "tests/kit/support/route_call.h"
+#include "tests/router/kernels/route_call.h"
 
 #include "samples/cli/ingress_router/reference.h"
 #include "samples/cli/lib/convert.h"

@@ -1,9 +1,9 @@
 // One use of the ingress router on every rank, with its memory and the host's answer.
-#ifndef TESTS_KIT_SUPPORT_ROUTE_CALL_H
-#define TESTS_KIT_SUPPORT_ROUTE_CALL_H
+#ifndef TESTS_ROUTER_KERNELS_ROUTE_CALL_H
+#define TESTS_ROUTER_KERNELS_ROUTE_CALL_H
 
-#include "tests/kit/kernels/router.h"
-#include "tests/kit/support/test_channel.h"
+#include "tests/router/kernels/route.h"
+#include "tests/support/test_channel.h"
 
 struct Job {
   // Ordinary numbers, different for each seed.

@@ -2,9 +2,9 @@
 #ifndef SIM_CUDA_API_H
 #define SIM_CUDA_API_H
 
-#include "tests/sim/host.h"
-#include "tests/sim/module.h"
-#include "tests/sim/stream.h"
+#include "tests/sim/machine/host.h"
+#include "tests/sim/machine/stream.h"
+#include "tests/sim/ptx/module.h"
 
 /* Opens an entry point that needs a GPU. */
 #define ENTER_CUDA \

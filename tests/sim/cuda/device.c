@@ -3,10 +3,10 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "tests/sim/cuda_api.h"
-#include "tests/sim/graph.h"
-#include "tests/sim/memory.h"
-#include "tests/sim/mishap.h"
+#include "tests/sim/cuda/api.h"
+#include "tests/sim/cuda/graph.h"
+#include "tests/sim/machine/fault_injection.h"
+#include "tests/sim/memory/memory.h"
 
 struct CUevent_st {
   Mark mark;

@@ -3,8 +3,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "tests/sim/cuda_api.h"
-#include "tests/sim/graph.h"
+#include "tests/sim/cuda/api.h"
+#include "tests/sim/cuda/graph.h"
 
 typedef struct {
   int branch;

@@ -1,8 +1,8 @@
 /* Stream capture: while a stream captures, what is submitted to it becomes a node of a graph. */
-#ifndef SIM_GRAPH_H
-#define SIM_GRAPH_H
+#ifndef SIM_CUDA_GRAPH_H
+#define SIM_CUDA_GRAPH_H
 
-#include "tests/sim/stream.h"
+#include "tests/sim/machine/stream.h"
 
 /* Returns the new node. With no work, it only marks the place. */
 int graph_add_work(Stream *stream, Work *work);

@@ -1,10 +1,10 @@
 /* The CUDA runtime: the hooks through which nvcc registers kernels, and launches. */
 #include <string.h>
 
-#include "tests/sim/cuda_api.h"
-#include "tests/sim/module.h"
-#include "tests/sim/report.h"
-#include "tests/sim/trace.h"
+#include "tests/sim/cuda/api.h"
+#include "tests/sim/profile/report.h"
+#include "tests/sim/profile/trace.h"
+#include "tests/sim/ptx/module.h"
 
 /* A kernel's host stub, or its handle in a library. */
 typedef struct {

@@ -1,7 +1,7 @@
 /* The CUDA runtime: libraries that a program loads from PTX text while it runs. */
 #include <string.h>
 
-#include "tests/sim/cuda_api.h"
+#include "tests/sim/cuda/api.h"
 
 /* Never freed, since queued launches hold its kernels, and a stale handle must be told. */
 struct CUlib_st {

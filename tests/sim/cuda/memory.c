@@ -2,9 +2,9 @@
  * promises. */
 #include <string.h>
 
-#include "tests/sim/cuda_api.h"
-#include "tests/sim/memory.h"
-#include "tests/sim/pending.h"
+#include "tests/sim/cuda/api.h"
+#include "tests/sim/memory/memory.h"
+#include "tests/sim/memory/store_buffer.h"
 
 typedef struct {
   Work work;
@@ -30,7 +30,7 @@ EXPORT cudaError_t cudaFree(void *devPtr) {
   int gpu = current_gpu;
   memory_identify((uintptr_t)devPtr, 0, &home, &gpu);
   host_wait(gpu_is_idle, &gpu, __func__);
-  pending_land_all();
+  store_buffer_land_all();
   if (!memory_free((uintptr_t)devPtr, "cudaMalloc")) {
     stop("cudaFree of %p, which is no live result of cudaMalloc", devPtr);
   }
@@ -65,14 +65,14 @@ EXPORT cudaError_t cudaFreeHost(void *ptr) {
   if (ptr == NULL) return cudaSuccess;
   int gpu = current_gpu;
   host_wait(gpu_is_idle, &gpu, __func__);
-  pending_land_all();
+  store_buffer_land_all();
   if (!memory_free_host(ptr)) stop("cudaFreeHost of %p, which is not pinned memory", ptr);
   return cudaSuccess;
 }
 
 static bool advance_copy(Work *work) {
   const Copy *copy = (Copy *)work;
-  if (!assumes(KERNEL_END_LANDS_STORES)) pending_land_all(); /* only kernels may miss them */
+  if (!assumes(KERNEL_END_LANDS_STORES)) store_buffer_land_all(); /* only kernels may miss them */
   char *to = memory_for_host(copy->to, copy->bytes, copy->call);
   if (copy->from == 0) {
     memset(to, copy->fill, copy->bytes);

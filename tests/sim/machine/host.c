@@ -1,5 +1,5 @@
 #define _GNU_SOURCE
-#include "tests/sim/host.h"
+#include "tests/sim/machine/host.h"
 
 #include <dirent.h>
 #include <fcntl.h>
@@ -11,7 +11,7 @@
 #include <time.h>
 #include <unistd.h>
 
-#include "tests/sim/stream.h"
+#include "tests/sim/machine/stream.h"
 
 /* Real seconds that are granted to threads outside the simulator, which may yet launch something.
  */

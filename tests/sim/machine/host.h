@@ -1,8 +1,8 @@
 /* The program's own threads. One at a time is inside the simulator, and the GPUs run only while a
  * thread waits there, after the others have gone to sleep. So the seed, and not the operating
  * system, decides what the GPUs do. */
-#ifndef SIM_HOST_H
-#define SIM_HOST_H
+#ifndef SIM_MACHINE_HOST_H
+#define SIM_MACHINE_HOST_H
 
 #include <stdbool.h>
 

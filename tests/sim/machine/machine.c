@@ -1,4 +1,4 @@
-#include "tests/sim/machine.h"
+#include "tests/sim/machine/machine.h"
 
 #include <inttypes.h>
 #include <stdio.h>
@@ -6,9 +6,9 @@
 #include <string.h>
 #include <time.h>
 
-#include "tests/sim/module.h"
-#include "tests/sim/speculation.h"
-#include "tests/sim/trace.h"
+#include "tests/sim/memory/speculation.h"
+#include "tests/sim/profile/trace.h"
+#include "tests/sim/ptx/module.h"
 
 Machine machine = {.now = 1000000000, .changes = 1};
 
@@ -64,7 +64,7 @@ Block *block_create(Launch *launch, uint64_t number) {
   block->launch = launch;
   block->id = ++blocks_made;
   ring_clear(&block->in_flight);
-  history_acquire(block);
+  stale_reads_acquire(block);
   split_index(number, launch->grid, block->index);
   block->threads = block->running = block->untriggered =
       launch->shape[0] * launch->shape[1] * launch->shape[2];

@@ -1,10 +1,10 @@
 /* What runs: launches, their resident blocks and those blocks' threads. Every thread has its own
  * place in the code, as on any GPU since Volta. */
-#ifndef SIM_MACHINE_H
-#define SIM_MACHINE_H
+#ifndef SIM_MACHINE_MACHINE_H
+#define SIM_MACHINE_MACHINE_H
 
-#include "tests/sim/depth.h"
-#include "tests/sim/program.h"
+#include "tests/sim/profile/depth.h"
+#include "tests/sim/ptx/program.h"
 #include "tests/sim/ring.h"
 
 #define WARP_SIZE 32

@@ -1,12 +1,12 @@
-#include "tests/sim/scheduler.h"
+#include "tests/sim/machine/scheduler.h"
 
 #include <stdio.h>
 
-#include "tests/sim/memory.h"
-#include "tests/sim/mishap.h"
-#include "tests/sim/pending.h"
-#include "tests/sim/proxy.h"
-#include "tests/sim/trace.h"
+#include "tests/sim/machine/fault_injection.h"
+#include "tests/sim/memory/memory.h"
+#include "tests/sim/memory/store_buffer.h"
+#include "tests/sim/nccl/proxy.h"
+#include "tests/sim/profile/trace.h"
 
 #define FULL_TURN 4096
 #define SWEEP_NS 100
@@ -210,9 +210,9 @@ Sweep scheduler_sweep(void) {
   resident.pollers = 0;
   resident.skipped = false;
   if (machine.tick - resident.released_at > LONGEST_HOLD) release_writes();
-  pending_land_due();
+  store_buffer_land_due();
   Sweep sweep = run_blocks();
-  uint64_t next_landing = pending_land_due(), next_on_network = proxy_serve();
+  uint64_t next_landing = store_buffer_land_due(), next_on_network = proxy_serve();
   if (next_on_network < next_landing) next_landing = next_on_network;
 
   if (resident.changes != machine.changes) {
@@ -241,7 +241,8 @@ Sweep scheduler_sweep(void) {
 /* The clock gathers speed only while nothing can end a wait, and a repeat of a stale load can. */
 bool scheduler_pass_time(void) {
   uint64_t waited = machine.now - resident.changed_at, fresh = machine.now - machine.stale_at;
-  machine.now = mishap_limit_jump(machine.now + 1000 + (fresh < waited ? fresh : waited) / 64);
+  machine.now =
+      fault_injection_limit_jump(machine.now + 1000 + (fresh < waited ? fresh : waited) / 64);
   resident.executed_then = machine.executed;
   return waited < LONGEST_WAIT_NS;
 }

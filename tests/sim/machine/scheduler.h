@@ -1,8 +1,8 @@
 /* Decides which blocks are resident and which thread runs next, by the seed alone. */
-#ifndef SIM_SCHEDULER_H
-#define SIM_SCHEDULER_H
+#ifndef SIM_MACHINE_SCHEDULER_H
+#define SIM_MACHINE_SCHEDULER_H
 
-#include "tests/sim/machine.h"
+#include "tests/sim/machine/machine.h"
 
 typedef enum {
   SWEEP_BUSY,    /* something changed, or may yet */

@@ -1,8 +1,8 @@
-#include "tests/sim/stream.h"
+#include "tests/sim/machine/stream.h"
 
 #include <stdlib.h>
 
-#include "tests/sim/graph.h"
+#include "tests/sim/cuda/graph.h"
 
 typedef struct {
   Work work;

@@ -1,10 +1,10 @@
 /* Streams: queues of work that start in order, each item when the one before has finished. */
-#ifndef SIM_STREAM_H
-#define SIM_STREAM_H
+#ifndef SIM_MACHINE_STREAM_H
+#define SIM_MACHINE_STREAM_H
 
 #include <cuda_runtime_api.h>
 
-#include "tests/sim/scheduler.h"
+#include "tests/sim/machine/scheduler.h"
 
 typedef struct Work Work;
 

@@ -1,13 +1,13 @@
-#include "tests/sim/access.h"
+#include "tests/sim/memory/access.h"
 
 #include <inttypes.h>
 #include <string.h>
 
-#include "tests/sim/decode.h"
-#include "tests/sim/memory.h"
-#include "tests/sim/mishap.h"
-#include "tests/sim/proxy.h"
-#include "tests/sim/speculation.h"
+#include "tests/sim/machine/fault_injection.h"
+#include "tests/sim/memory/memory.h"
+#include "tests/sim/memory/speculation.h"
+#include "tests/sim/nccl/proxy.h"
+#include "tests/sim/ptx/decode.h"
 #include "tests/sim/words.h"
 
 /* One write in this many ends the turn: races need others to run just then. */
@@ -114,14 +114,14 @@ static uint64_t digest(const char *data, size_t bytes) {
 
 static void release(Thread *thread, const Instruction *in) {
   if (!in->releases) return;
-  pending_release(thread, (Scope)in->scope);
+  store_buffer_release(thread, (Scope)in->scope);
   speculation_close(thread);
 }
 
 /* A block's own writes are never hidden from it, so acquiring at its scope has nothing to do. */
 static void acquire(Thread *thread, const Instruction *in) {
   if (!in->acquires) return;
-  if (in->scope > SCOPE_BLOCK) history_acquire(thread->block);
+  if (in->scope > SCOPE_BLOCK) stale_reads_acquire(thread->block);
   speculation_close(thread);
 }
 
@@ -131,8 +131,8 @@ static bool read_copy(Thread *thread, const Instruction *in, const Place *place,
   bool stale = false;
   Cell cell = first_cell(place, copy, place->bytes < GRANULE ? place->bytes : GRANULE);
   for (size_t at = 0; at < place->bytes; at += cell.bytes, next_cell(&cell)) {
-    pending_land_before(thread, cell);
-    stale |= history_read(thread, in, cell, data + at);
+    store_buffer_land_before(thread, cell);
+    stale |= stale_reads_read(thread, in, cell, data + at);
     if (in->strong) speculation_load(thread, in, cell, data + at);
   }
   return stale;
@@ -171,7 +171,7 @@ static bool begin_write(Thread *thread, const Instruction *in, const Place *plac
     int home = target_gpu(&place->target, 0);
     bool to_peer = place->target.multicast || (home >= 0 && home != thread->block->launch->gpu);
     if (is_ring(place)) to_peer = proxy_begins_descriptor(&place->target);
-    if (to_peer && !mishap_allows_store(thread)) {
+    if (to_peer && !fault_injection_allows_store(thread)) {
       thread_retry(thread);
       return false;
     }
@@ -199,10 +199,10 @@ static void issue(Thread *thread, const Instruction *in, const Place *place, con
     for (size_t at = 0; at < place->bytes; at += part, next_cell(&cell)) {
       speculation_store(thread, cell);
       if (in->indivisible) { /* too large for one piece, so it is never in flight */
-        pending_land_before(thread, cell);
-        history_write(cell, read_word(data + at, part), thread->block->id, true);
+        store_buffer_land_before(thread, cell);
+        stale_reads_write(cell, read_word(data + at, part), thread->block->id, true);
       } else {
-        pending_add(thread, in, cell, read_word(data + at, part), reduce);
+        store_buffer_add(thread, in, cell, read_word(data + at, part), reduce);
       }
     }
   }
@@ -229,7 +229,7 @@ static void update_now(Thread *thread, const Instruction *in, const Place *place
   Cell cell = {.at = place->direct, .bytes = (uint8_t)step};
   if (place->direct == NULL) cell = first_cell(place, copy, step);
   for (int k = 0; k < in->width; k++, next_cell(&cell)) {
-    if (place->direct == NULL) pending_land_before(thread, cell);
+    if (place->direct == NULL) store_buffer_land_before(thread, cell);
     before[k] = 0;
     memcpy(&before[k], cell.at, step);
     bool applies = expected == NULL || memcmp(expected, cell.at, step) == 0;
@@ -240,7 +240,7 @@ static void update_now(Thread *thread, const Instruction *in, const Place *place
     }
     if (memcmp(cell.at, &after, step) != 0) thread_progress(thread);
     speculation_store(thread, cell);
-    history_write(cell, after, thread->block->id, lands_with_warp(in));
+    stale_reads_write(cell, after, thread->block->id, lands_with_warp(in));
   }
 }
 

@@ -1,12 +1,12 @@
 /* A thread's way to memory: every load, store, atomic and fence of a kernel comes through here, and
  * is checked for bounds and alignment.
  *
- * Global memory is weak: pending.h delays its stores, and history.h makes its loads stale. Shared
- * memory is sequentially consistent. */
-#ifndef SIM_ACCESS_H
-#define SIM_ACCESS_H
+ * Global memory is weak: store_buffer.h delays its stores, and stale_reads.h makes its loads stale.
+ * Shared memory is sequentially consistent. */
+#ifndef SIM_MEMORY_ACCESS_H
+#define SIM_MEMORY_ACCESS_H
 
-#include "tests/sim/pending.h"
+#include "tests/sim/memory/store_buffer.h"
 
 #define MAX_ACCESS_BYTES 32
 

@@ -1,4 +1,4 @@
-#include "tests/sim/memory.h"
+#include "tests/sim/memory/memory.h"
 
 #include <inttypes.h>
 #include <stdio.h>

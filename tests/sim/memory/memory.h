@@ -4,8 +4,8 @@
  *
  * No such address is valid on the host, so host code that follows one crashes. Every mapping has
  * its own 64 GiB, so an overrun can only miss, and never lands in a neighbour. */
-#ifndef SIM_MEMORY_H
-#define SIM_MEMORY_H
+#ifndef SIM_MEMORY_MEMORY_H
+#define SIM_MEMORY_MEMORY_H
 
 #include "tests/sim/support.h"
 

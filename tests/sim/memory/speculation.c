@@ -1,4 +1,4 @@
-#include "tests/sim/speculation.h"
+#include "tests/sim/memory/speculation.h"
 
 #include <stdlib.h>
 #include <string.h>

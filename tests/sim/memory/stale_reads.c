@@ -1,4 +1,4 @@
-#include "tests/sim/history.h"
+#include "tests/sim/memory/stale_reads.h"
 
 #include <string.h>
 
@@ -24,7 +24,7 @@ static uint8_t tag_of(Cell cell) {
   return (uint8_t)(cell.key / GRANULE * 0xBF58476D1CE4E5B9ULL >> 56 | 1);
 }
 
-void history_write(Cell cell, uint64_t value, uint64_t block, bool settled) {
+void stale_reads_write(Cell cell, uint64_t value, uint64_t block, bool settled) {
   size_t index = granule_hash(cell, RECORD_BITS);
 
   /* Even if it changes nothing, its readers must not be given what an earlier write replaced. */
@@ -39,7 +39,7 @@ void history_write(Cell cell, uint64_t value, uint64_t block, bool settled) {
   machine.changes++;
 }
 
-bool history_read(const Thread *thread, const Instruction *in, Cell cell, void *data) {
+bool stale_reads_read(const Thread *thread, const Instruction *in, Cell cell, void *data) {
   size_t index = granule_hash(cell, RECORD_BITS);
   const Record *record = &records[index];
   const Block *block = thread->block;
@@ -58,9 +58,9 @@ bool history_read(const Thread *thread, const Instruction *in, Cell cell, void *
   return stale;
 }
 
-void history_prefetch(Cell cell) {
+void stale_reads_prefetch(Cell cell) {
   __builtin_prefetch(cell.at);
   __builtin_prefetch(&records[granule_hash(cell, RECORD_BITS)]);
 }
 
-void history_acquire(Block *block) { block->acquired = writes; }
+void stale_reads_acquire(Block *block) { block->acquired = writes; }

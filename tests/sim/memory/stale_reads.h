@@ -3,10 +3,10 @@
  * For each aligned 8 bytes it keeps what they held before their latest write. A block may be given
  * that instead, as from its own cache, unless the write is the block's own, was made before the
  * block began or last acquired, or has been seen by any strong load. */
-#ifndef SIM_HISTORY_H
-#define SIM_HISTORY_H
+#ifndef SIM_MEMORY_STALE_READS_H
+#define SIM_MEMORY_STALE_READS_H
 
-#include "tests/sim/machine.h"
+#include "tests/sim/machine/machine.h"
 
 #define GRANULE 8
 
@@ -25,15 +25,15 @@ static inline size_t granule_hash(Cell cell, int bits) {
 }
 
 /* Writes the home on behalf of a block. A settled write is never hidden from anyone. */
-void history_write(Cell cell, uint64_t value, uint64_t block, bool settled);
+void stale_reads_write(Cell cell, uint64_t value, uint64_t block, bool settled);
 
 /* Reads the home, or by the seed its past. Returns whether it was the past. */
-bool history_read(const Thread *thread, const Instruction *in, Cell cell, void *data);
+bool stale_reads_read(const Thread *thread, const Instruction *in, Cell cell, void *data);
 
 /* Starts to bring what a write will need into the host's cache. */
-void history_prefetch(Cell cell);
+void stale_reads_prefetch(Cell cell);
 
 /* From now on the block sees every write that has landed. */
-void history_acquire(Block *block);
+void stale_reads_acquire(Block *block);
 
 #endif

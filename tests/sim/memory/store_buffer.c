@@ -1,4 +1,4 @@
-#include "tests/sim/pending.h"
+#include "tests/sim/memory/store_buffer.h"
 
 #include <stdlib.h>
 
@@ -82,7 +82,7 @@ static void apply(const Piece *piece) {
     value = piece->reduce(piece->in, read_word(piece->cell.at, piece->cell.bytes), value);
   }
   /* A thread may have acquired a GPU-wide piece before it landed, so it is never hidden. */
-  history_write(piece->cell, value, piece->block, piece->known_to == SCOPE_GPU);
+  stale_reads_write(piece->cell, value, piece->block, piece->known_to == SCOPE_GPU);
 }
 
 static void withdraw(Piece *piece) {
@@ -121,7 +121,7 @@ static bool may_follow_a_piece(const Thread *thread, Cell cell) {
   return !ring_is_empty(&thread->in_flight) && (thread->issued[cell.gpu == gpu] & filter_bit(cell));
 }
 
-void pending_land_before(const Thread *thread, Cell cell) {
+void store_buffer_land_before(const Thread *thread, Cell cell) {
   if (!may_follow_a_piece(thread, cell)) return;
   for (Piece *piece = *bucket_of(cell, thread->block->launch->gpu), *next = NULL; piece != NULL;
        piece = next) {
@@ -130,9 +130,10 @@ void pending_land_before(const Thread *thread, Cell cell) {
   }
 }
 
-void pending_add(Thread *thread, const Instruction *in, Cell cell, uint64_t value, Reduce *reduce) {
+void store_buffer_add(Thread *thread, const Instruction *in, Cell cell, uint64_t value,
+                      Reduce *reduce) {
   Launch *launch = thread->block->launch;
-  pending_land_before(thread, cell);
+  store_buffer_land_before(thread, cell);
   Piece issued = {.cell = cell,
                   .value = value,
                   .in = in,
@@ -173,7 +174,7 @@ static void release_ring(Ring *ring, Block *block, Scope scope) {
   }
 }
 
-void pending_release(Thread *thread, Scope scope) {
+void store_buffer_release(Thread *thread, Scope scope) {
   Block *block = thread->block;
   if (scope > SCOPE_GPU) release_ring(gpu_ring(block->launch->gpu), block, scope);
   if (scope > SCOPE_BLOCK) release_ring(&block->in_flight, block, scope);
@@ -188,7 +189,7 @@ static void land_chunk(Chunk *chunk) {
     __builtin_prefetch(bucket_of(piece->cell, piece->gpu));
     __builtin_prefetch(piece->ring.next);
     __builtin_prefetch(piece->ring.previous);
-    history_prefetch(piece->cell);
+    stale_reads_prefetch(piece->cell);
   }
   for (Piece *piece = chunk->pieces; piece < end; piece++) {
     if (!piece->landed) land(piece);
@@ -209,11 +210,11 @@ static uint64_t land_until(uint64_t tick) {
   return batches == NULL ? NEVER : batches->tick;
 }
 
-uint64_t pending_land_due(void) { return land_until(machine.tick); }
+uint64_t store_buffer_land_due(void) { return land_until(machine.tick); }
 
-void pending_land_all(void) { land_until(NEVER); }
+void store_buffer_land_all(void) { land_until(NEVER); }
 
-void pending_lose(int gpu) {
+void store_buffer_lose(int gpu) {
   for (Batch *batch = batches; batch != NULL; batch = batch->later) {
     for (Chunk *chunk = batch->chunks; chunk != NULL; chunk = chunk->next) {
       for (Piece *piece = chunk->pieces; piece < chunk->pieces + chunk->count; piece++) {

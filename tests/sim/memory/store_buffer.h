@@ -3,29 +3,30 @@
  * A store is cut into pieces, each of which lands at a seeded later tick. Until then only some
  * threads are ordered after it: at first the writer, and after its fences its block or its GPU. An
  * access by one of those makes the piece land first. Everyone else sees what the home holds. */
-#ifndef SIM_PENDING_H
-#define SIM_PENDING_H
+#ifndef SIM_MEMORY_STORE_BUFFER_H
+#define SIM_MEMORY_STORE_BUFFER_H
 
-#include "tests/sim/history.h"
+#include "tests/sim/memory/stale_reads.h"
 
 /* What a reduction leaves in a location, given what was there and the operand. */
 typedef uint64_t Reduce(const Instruction *in, uint64_t before, uint64_t operand);
 
 /* Issues one piece of up to 8 bytes. With reduce it is a reduction's operand. */
-void pending_add(Thread *thread, const Instruction *in, Cell cell, uint64_t value, Reduce *reduce);
+void store_buffer_add(Thread *thread, const Instruction *in, Cell cell, uint64_t value,
+                      Reduce *reduce);
 
 /* Lands the pieces in cell that the thread's next access must come after. */
-void pending_land_before(const Thread *thread, Cell cell);
+void store_buffer_land_before(const Thread *thread, Cell cell);
 
 /* Orders what the thread is ordered after before its later accesses, for all threads in scope. */
-void pending_release(Thread *thread, Scope scope);
+void store_buffer_release(Thread *thread, Scope scope);
 
 /* Lands the pieces whose tick has come. Returns the tick of the next, or NEVER. */
-uint64_t pending_land_due(void);
+uint64_t store_buffer_land_due(void);
 
-void pending_land_all(void);
+void store_buffer_land_all(void);
 
 /* The GPU has died: each piece that it had issued lands or is lost, by the seed. */
-void pending_lose(int gpu);
+void store_buffer_lose(int gpu);
 
 #endif

@@ -5,10 +5,10 @@
 
 #include <nccl.h>
 
-#include "tests/sim/host.h"
-#include "tests/sim/memory.h"
-#include "tests/sim/proxy.h"
-#include "tests/sim/stream.h"
+#include "tests/sim/machine/host.h"
+#include "tests/sim/machine/stream.h"
+#include "tests/sim/memory/memory.h"
+#include "tests/sim/nccl/proxy.h"
 
 #define MAX_WINDOWS 256 /* a window's multicast offset has 44 bits */
 

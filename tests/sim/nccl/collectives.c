@@ -4,8 +4,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "tests/sim/floats.h"
-#include "tests/sim/nccl_api.h"
+#include "tests/sim/nccl/api.h"
+#include "tests/sim/ptx/floats.h"
 #include "tests/sim/words.h"
 
 typedef struct Collective Collective;

@@ -2,7 +2,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "tests/sim/nccl_api.h"
+#include "tests/sim/nccl/api.h"
 
 static World **worlds; /* those that ranks are still joining */
 static int world_count;

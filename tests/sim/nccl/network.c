@@ -1,11 +1,11 @@
-#include "tests/sim/network.h"
+#include "tests/sim/nccl/network.h"
 
 #include <stdlib.h>
 #include <string.h>
 
-#include "tests/sim/history.h"
-#include "tests/sim/mishap.h"
-#include "tests/sim/trace.h"
+#include "tests/sim/machine/fault_injection.h"
+#include "tests/sim/memory/stale_reads.h"
+#include "tests/sim/profile/trace.h"
 #include "tests/sim/words.h"
 
 #define MAX_PIECES 8
@@ -78,7 +78,7 @@ static void write_home(Home home, const char *data, uint64_t bytes, const Put *p
   for (uint64_t at = 0; at < bytes; at += cell.bytes) {
     cell.bytes = GRANULE;
     while (cell.key % cell.bytes != 0 || cell.bytes > bytes - at) cell.bytes /= 2;
-    history_write(cell, read_word(data + at, cell.bytes), NO_BLOCK, false);
+    stale_reads_write(cell, read_word(data + at, cell.bytes), NO_BLOCK, false);
     cell.at += cell.bytes;
     cell.key += cell.bytes;
   }

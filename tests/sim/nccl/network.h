@@ -3,11 +3,11 @@
  * A put is cut into pieces. Each is read from the source at a seeded tick, and lands at a later
  * one. The put completes once all have been read, whether or not they have landed. Its signal waits
  * for its own pieces and those of the earlier puts on its route, and for nothing else. */
-#ifndef SIM_NETWORK_H
-#define SIM_NETWORK_H
+#ifndef SIM_NCCL_NETWORK_H
+#define SIM_NCCL_NETWORK_H
 
-#include "tests/sim/machine.h"
-#include "tests/sim/memory.h"
+#include "tests/sim/machine/machine.h"
+#include "tests/sim/memory/memory.h"
 
 typedef struct {
   Home source; /* with no allocation, the bytes are those of value */

@@ -1,16 +1,16 @@
-#include "tests/sim/proxy.h"
+#include "tests/sim/nccl/proxy.h"
 
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
-#include "tests/sim/mishap.h"
-#include "tests/sim/module.h"
-#include "tests/sim/nccl_api.h"
-#include "tests/sim/network.h"
-#include "tests/sim/pending.h"
-#include "tests/sim/trace.h"
+#include "tests/sim/machine/fault_injection.h"
+#include "tests/sim/memory/store_buffer.h"
+#include "tests/sim/nccl/api.h"
+#include "tests/sim/nccl/network.h"
+#include "tests/sim/profile/trace.h"
+#include "tests/sim/ptx/module.h"
 #include "tests/sim/words.h"
 
 #define RING_SLOTS 256 /* NCCL's default and limit on InfiniBand */
@@ -299,7 +299,7 @@ uint64_t proxy_serve(void) { return serve_until(machine.tick); }
 
 void proxy_drain(void) {
   if (served_count == 0) return;
-  pending_land_all();
+  store_buffer_land_all();
   serve_until(NEVER);
 }
 

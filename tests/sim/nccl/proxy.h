@@ -1,11 +1,11 @@
 /* NCCL's GIN proxy: the host thread that takes descriptors from a kernel's rings, checks them, and
  * hands their puts to the network. A communicator has a ring for each context and peer. */
-#ifndef SIM_PROXY_H
-#define SIM_PROXY_H
+#ifndef SIM_NCCL_PROXY_H
+#define SIM_NCCL_PROXY_H
 
-#include "tests/sim/machine.h"
-#include "tests/sim/memory.h"
-#include "tests/sim/nccl_structs.h"
+#include "tests/sim/machine/machine.h"
+#include "tests/sim/memory/memory.h"
+#include "tests/sim/nccl/structs.h"
 
 struct ncclComm;
 typedef struct Proxy Proxy;

@@ -1,4 +1,4 @@
-#include "tests/sim/nccl_structs.h"
+#include "tests/sim/nccl/structs.h"
 
 // Calls that are defined here are exported.
 #pragma GCC visibility push(default)

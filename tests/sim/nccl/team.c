@@ -1,5 +1,5 @@
 /* NCCL: how a communicator lies over the nodes, and what it can do there. */
-#include "tests/sim/nccl_api.h"
+#include "tests/sim/nccl/api.h"
 
 /* NCCL's ncclTeam_t, which only its C++ headers declare. */
 typedef struct {

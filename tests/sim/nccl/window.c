@@ -5,8 +5,8 @@
  */
 #include <string.h>
 
-#include "tests/sim/nccl_api.h"
-#include "tests/sim/pending.h"
+#include "tests/sim/memory/store_buffer.h"
+#include "tests/sim/nccl/api.h"
 
 static uint64_t multicast_base(Comm *comm) {
   if (comm->multicast_base == 0) comm->multicast_base = memory_reserve(comm->gpu, MAX_WINDOWS);
@@ -24,7 +24,7 @@ EXPORT ncclResult_t ncclMemAlloc(void **ptr, size_t size) {
 
 EXPORT ncclResult_t ncclMemFree(void *ptr) {
   ENTER;
-  pending_land_all();
+  store_buffer_land_all();
   proxy_drain();
   if (ptr != NULL && !memory_free((uintptr_t)ptr, "ncclMemAlloc")) {
     stop("ncclMemFree of %p, which is no live result of ncclMemAlloc", ptr);
@@ -71,7 +71,7 @@ static void remove_window(Comm *comm, Window *window) {
   memory_unmap(multicast_base(comm) + multicast_offset(comm, window), true);
   memory_free(window->handle, "ncclCommWindowRegister");
   if (window->resources != 0) {
-    pending_land_all();
+    store_buffer_land_all();
     memory_free(window->resources, "ncclDevCommCreate");
   }
   *window = (Window){0};

@@ -1,4 +1,4 @@
-#include "tests/sim/depth.h"
+#include "tests/sim/profile/depth.h"
 
 #include <stdlib.h>
 

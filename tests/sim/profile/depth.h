@@ -2,8 +2,8 @@
  *
  * A depth counts the local round trips and link crossings on one chain of dependences. Depths add
  * and compare as integers. In a comparison a crossing weighs as much as three round trips. */
-#ifndef SIM_DEPTH_H
-#define SIM_DEPTH_H
+#ifndef SIM_PROFILE_DEPTH_H
+#define SIM_PROFILE_DEPTH_H
 
 #include <stdint.h>
 

@@ -1,4 +1,4 @@
-#include "tests/sim/report.h"
+#include "tests/sim/profile/report.h"
 
 #include <errno.h>
 #include <inttypes.h>

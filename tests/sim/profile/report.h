@@ -1,8 +1,8 @@
 /* The file that --report writes when the program exits. */
-#ifndef SIM_REPORT_H
-#define SIM_REPORT_H
+#ifndef SIM_PROFILE_REPORT_H
+#define SIM_PROFILE_REPORT_H
 
-#include "tests/sim/machine.h"
+#include "tests/sim/machine/machine.h"
 
 /* Keeps the record of a launch that has finished. */
 void report_launch(const Launch *launch);

@@ -1,12 +1,12 @@
-#include "tests/sim/trace.h"
+#include "tests/sim/profile/trace.h"
 
 #include <stdlib.h>
 #include <string.h>
 
-#include "tests/sim/access.h"
-#include "tests/sim/decode.h"
-#include "tests/sim/memory.h"
-#include "tests/sim/report.h"
+#include "tests/sim/memory/access.h"
+#include "tests/sim/memory/memory.h"
+#include "tests/sim/profile/report.h"
+#include "tests/sim/ptx/decode.h"
 
 #define MAX_ATTEMPTS 128
 

@@ -2,10 +2,10 @@
  *
  * It watches instructions from outside, in a loop of its own, so that other runs pay nothing.
  * docs/simulator.md gives the rules. */
-#ifndef SIM_TRACE_H
-#define SIM_TRACE_H
+#ifndef SIM_PROFILE_TRACE_H
+#define SIM_PROFILE_TRACE_H
 
-#include "tests/sim/machine.h"
+#include "tests/sim/machine/machine.h"
 
 static inline bool is_tracing(void) { return options()->report != NULL; }
 

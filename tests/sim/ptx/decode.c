@@ -1,8 +1,8 @@
-#include "tests/sim/decode.h"
+#include "tests/sim/ptx/decode.h"
 
 #include <string.h>
 
-#include "tests/sim/module.h"
+#include "tests/sim/ptx/module.h"
 
 Type type_named(const char *text, int length) {
   static const struct {

@@ -2,10 +2,10 @@
  *
  * Each opcode's decoder takes the modifiers that it understands. One that is left over is an error,
  * so nothing is ever ignored by accident. */
-#ifndef SIM_DECODE_H
-#define SIM_DECODE_H
+#ifndef SIM_PTX_DECODE_H
+#define SIM_PTX_DECODE_H
 
-#include "tests/sim/program.h"
+#include "tests/sim/ptx/program.h"
 
 #define MAX_MODIFIERS 12
 

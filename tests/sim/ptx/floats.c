@@ -1,4 +1,4 @@
-#include "tests/sim/floats.h"
+#include "tests/sim/ptx/floats.h"
 
 #include <math.h>
 #include <string.h>

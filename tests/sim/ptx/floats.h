@@ -1,8 +1,8 @@
 /* The floating-point formats, as bits in a register and as a double, which holds all exactly. */
-#ifndef SIM_FLOATS_H
-#define SIM_FLOATS_H
+#ifndef SIM_PTX_FLOATS_H
+#define SIM_PTX_FLOATS_H
 
-#include "tests/sim/program.h"
+#include "tests/sim/ptx/program.h"
 
 /* The low element of bits. With flush, a subnormal is a zero of the same sign. */
 double float_value(uint64_t bits, Type type, bool flush);

@@ -1,4 +1,4 @@
-#include "tests/sim/lexer.h"
+#include "tests/sim/ptx/lexer.h"
 
 #include <ctype.h>
 #include <stdlib.h>

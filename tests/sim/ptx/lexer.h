@@ -1,6 +1,6 @@
 /* Splits PTX text into tokens, one at a time. */
-#ifndef SIM_LEXER_H
-#define SIM_LEXER_H
+#ifndef SIM_PTX_LEXER_H
+#define SIM_PTX_LEXER_H
 
 #include <stdbool.h>
 #include <stdint.h>

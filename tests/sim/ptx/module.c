@@ -1,12 +1,12 @@
 #define _GNU_SOURCE
-#include "tests/sim/module.h"
+#include "tests/sim/ptx/module.h"
 
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
-#include "tests/sim/decode.h"
-#include "tests/sim/memory.h"
+#include "tests/sim/memory/memory.h"
+#include "tests/sim/ptx/decode.h"
 
 #define BUILD_ADVICE "build with --no-compress -gencode arch=compute_%d,code=compute_%d"
 

@@ -1,9 +1,9 @@
 /* One translation unit's PTX: where it lies in the fat binary, and what it declares. A kernel is
  * parsed when it is first used, so that one which is never launched may hold anything. */
-#ifndef SIM_MODULE_H
-#define SIM_MODULE_H
+#ifndef SIM_PTX_MODULE_H
+#define SIM_PTX_MODULE_H
 
-#include "tests/sim/program.h"
+#include "tests/sim/ptx/program.h"
 
 typedef struct {
   Token name;

@@ -1,7 +1,7 @@
 /* Comparison and selection. */
-#include "tests/sim/decode.h"
-#include "tests/sim/floats.h"
-#include "tests/sim/machine.h"
+#include "tests/sim/machine/machine.h"
+#include "tests/sim/ptx/decode.h"
+#include "tests/sim/ptx/floats.h"
 
 /* A comparison is the set of outcomes for which it holds. */
 enum { LESS = 1, EQUAL = 2, GREATER = 4, UNORDERED = 8 };

@@ -2,9 +2,9 @@
  *
  * A thread that waits has already stepped past its instruction. The last to arrive gives every
  * thread its result, and one that has exited is not waited for. */
-#include "tests/sim/decode.h"
-#include "tests/sim/pending.h"
-#include "tests/sim/trace.h"
+#include "tests/sim/memory/store_buffer.h"
+#include "tests/sim/profile/trace.h"
+#include "tests/sim/ptx/decode.h"
 
 enum { BARRIER_SYNC, BARRIER_OR, BARRIER_AND, BARRIER_POPC };
 enum {
@@ -38,7 +38,7 @@ static void run_trap(Thread *thread, const Instruction *in) {
 static void run_sleep(Thread *thread, const Instruction *in) { thread_observe(thread, in, 0, 0); }
 
 static void suspend(Thread *thread, ThreadState state) {
-  if (state != THREAD_DONE) pending_release(thread, SCOPE_BLOCK); /* to those that it meets */
+  if (state != THREAD_DONE) store_buffer_release(thread, SCOPE_BLOCK); /* to those that it meets */
   thread_set_state(thread, state);
   thread->budget = 0;
 }
@@ -208,7 +208,7 @@ static void run_wait_for_prerequisite(Thread *thread, const Instruction *in) {
     thread->spun = true;
     thread_retry(thread);
   } else {
-    history_acquire(thread->block);
+    stale_reads_acquire(thread->block);
   }
 }
 

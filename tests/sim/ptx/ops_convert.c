@@ -1,9 +1,9 @@
 /* Moves between registers, and conversions between types. */
 #include <math.h>
 
-#include "tests/sim/decode.h"
-#include "tests/sim/floats.h"
-#include "tests/sim/machine.h"
+#include "tests/sim/machine/machine.h"
+#include "tests/sim/ptx/decode.h"
+#include "tests/sim/ptx/floats.h"
 
 enum { AS_IS, TO_NEAREST, TO_ZERO, DOWN, UP }; /* rounding to a whole number */
 

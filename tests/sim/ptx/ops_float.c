@@ -6,9 +6,9 @@
 #include <math.h>
 #include <string.h>
 
-#include "tests/sim/decode.h"
-#include "tests/sim/floats.h"
-#include "tests/sim/machine.h"
+#include "tests/sim/machine/machine.h"
+#include "tests/sim/ptx/decode.h"
+#include "tests/sim/ptx/floats.h"
 
 /* In order of their operands: three, two, then one. */
 typedef enum {

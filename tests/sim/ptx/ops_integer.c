@@ -1,6 +1,6 @@
 /* Integer arithmetic, logic and bit fields. */
-#include "tests/sim/decode.h"
-#include "tests/sim/machine.h"
+#include "tests/sim/machine/machine.h"
+#include "tests/sim/ptx/decode.h"
 
 #define A extend(OPERAND(1), in->type)
 #define B extend(OPERAND(2), in->type)

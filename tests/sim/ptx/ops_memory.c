@@ -1,7 +1,7 @@
 /* Loads, stores, atomics, multimem instructions, fences and address conversion. */
-#include "tests/sim/access.h"
-#include "tests/sim/decode.h"
-#include "tests/sim/floats.h"
+#include "tests/sim/memory/access.h"
+#include "tests/sim/ptx/decode.h"
+#include "tests/sim/ptx/floats.h"
 #include "tests/sim/words.h"
 
 #define MAX_WIDTH 8

@@ -3,8 +3,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "tests/sim/decode.h"
-#include "tests/sim/module.h"
+#include "tests/sim/ptx/decode.h"
+#include "tests/sim/ptx/module.h"
 
 #define MAX_REGISTERS (1U << 20)
 #define MAX_VARIABLE_BYTES (UINT64_C(512) * 1024) /* in one space of a kernel */

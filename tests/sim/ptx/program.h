@@ -2,10 +2,10 @@
  *
  * Every operand is an index into the thread's register file, whose first entries hold the kernel's
  * literals, symbols and special registers. A register's bits above its type are undefined. */
-#ifndef SIM_PROGRAM_H
-#define SIM_PROGRAM_H
+#ifndef SIM_PTX_PROGRAM_H
+#define SIM_PTX_PROGRAM_H
 
-#include "tests/sim/lexer.h"
+#include "tests/sim/ptx/lexer.h"
 #include "tests/sim/support.h"
 
 typedef enum {

@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "tests/sim/program.h"
+#include "tests/sim/ptx/program.h"
 
 typedef struct {
   uint32_t id;

@@ -1,5 +1,5 @@
-#include "tests/kit/kernels/device.cuh"
-#include "tests/kit/kernels/window.h"
+#include "tests/support/device.cuh"
+#include "tests/window/kernels/window.h"
 
 namespace {
 

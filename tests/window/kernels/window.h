@@ -1,12 +1,12 @@
 // A kernel that makes one call of window.h for each case.
-#ifndef TESTS_KIT_KERNELS_WINDOW_H
-#define TESTS_KIT_KERNELS_WINDOW_H
+#ifndef TESTS_WINDOW_KERNELS_WINDOW_H
+#define TESTS_WINDOW_KERNELS_WINDOW_H
 
 #include <sluice/types.h>
 
 #include <cstdint>
 
-#include "tests/kit/kernels/kernel.h"
+#include "tests/support/kernel.h"
 
 enum class Access : std::uint8_t { kLoad, kStore, kAdd, kSum, kMulticastStore, kMulticastSum };
 

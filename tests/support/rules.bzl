@@ -1,0 +1,131 @@
+"""Macros for the tests that run in the simulator."""
+
+load("@rules_cc//cc:defs.bzl", "cc_library")
+load("//tools:cuda.bzl", "cuda_binary", "cuda_library", "cuda_test", "python_test")
+
+_SANITIZERS = ["//tests/sim:sanitized/libasan.so", "//tests/sim:sanitized/libubsan.so"]
+
+# The runs of a suite that must hold on every machine. They select cases by their parameters.
+EVERY_MACHINE = {
+    "": "--gpus 8",
+    "one_gpu": "--gpus 1 --seed 2 -- --gtest_filter=-*Multicast*",
+    "sm80": "--gpus 4 --arch 80 --seed 3 -- --gtest_filter=*/Unicast*",
+}
+
+# The cases that need more than eight GPUs.
+MANY_GPUS = {
+    "many_gpus": "--gpus 128 -- --gtest_filter=" + ":".join(
+        ["*cast*%d" % ranks for ranks in (9, 20, 32, 72, 128)] + ["*NotReceived*cast*"],
+    ),
+}
+
+def test_kernels(name, stem, deps = [], **kwargs):
+    """Compiles `kernels/<stem>.cu`, which `kernels/<stem>.h` declares.
+
+    Args:
+      name: the library.
+      stem: the files' name.
+      deps: libraries besides the kit.
+      **kwargs: attributes of the cuda_library, such as copts and also_for.
+    """
+    cuda_library(
+        name = name,
+        srcs = ["kernels/%s.cu" % stem],
+        hdrs = ["kernels/%s.h" % stem],
+        deps = ["//tests/support:kernel"] + deps,
+        alwayslink = True,
+        **kwargs
+    )
+
+def test_cases(name, srcs, deps):
+    """Compiles files of GoogleTest cases as one unit, with a namespace for each.
+
+    Parsing GoogleTest takes longer than compiling a file's cases, and optimising them takes longer
+    than running them.
+
+    Args:
+      name: the library.
+      srcs: .cc files, with no macro defined ahead of an #include.
+      deps: the libraries that they use.
+    """
+    native.genrule(
+        name = name + "_unit",
+        srcs = srcs,
+        outs = [name + ".cc"],
+        cmd = """grep -h '^#include' $(SRCS) > $@
+            for src in $(SRCS); do
+              printf 'namespace %s {\\n#include "%s"\\n}\\n' $$(basename $$src .cc) $$src
+            done >> $@""",
+        testonly = True,
+    )
+    cc_library(
+        name = name,
+        srcs = [name + ".cc"],
+        textual_hdrs = srcs,
+        copts = ["-O0", "-U_FORTIFY_SOURCE"],
+        linkstatic = True,
+        deps = deps,
+        alwayslink = True,
+        testonly = True,
+    )
+
+def _cases(name, cases, deps):
+    if not cases:
+        return deps
+    test_cases(name + "_cases", cases, deps)
+    return [name + "_cases"]
+
+def kit_test(name, size, runs, deps, cases = [], **kwargs):
+    """A cuda_test of the kit, which fails unless the simulator gives it a GPU.
+
+    Args:
+      name: as for cuda_test.
+      size: "small" for the tests of --config=quick, which must stay within two minutes in all.
+      runs: as for cuda_test.
+      deps: kernels, the harness, and test_cases that several programs share.
+      cases: as the srcs of test_cases.
+      **kwargs: as for cuda_test.
+    """
+    cuda_test(
+        name = name,
+        size = size,
+        srcs = [],
+        env = {"SLUICE_TEST_EXPECTS_GPU": "1"},
+        runs = runs,
+        deps = _cases(name, cases, deps),
+        **kwargs
+    )
+
+def kit_program(name, cases, deps):
+    """A GoogleTest program that a simulator_test runs under many of the simulator's flags."""
+    cuda_binary(name = name, srcs = [], deps = _cases(name, cases, deps))
+
+def simulator_test(name, program, data = [], plain = True, sanitized = False):
+    """Runs `<name>.py`, which finds the program in $PROGRAM and the simulator through simulator.py.
+
+    Args:
+      name: the test on the ordinary simulator.
+      program: a CUDA executable.
+      data: other files that the test reads.
+      plain: whether to define `<name>`.
+      sanitized: whether to define `<name>_sanitized`, on the build with ASan and UBSan.
+    """
+    builds = [(name, "//tests/sim", [])] if plain else []
+    if sanitized:
+        builds.append((name + "_sanitized", "//tests/sim:sanitized/sim", _SANITIZERS))
+    for test, simulator, preloaded in builds:
+        env = {
+            "PROGRAM": "$(rootpath %s)" % program,
+            "PYTHONPATH": "tests/support",
+            "SIM": "$(rootpath %s)" % simulator,
+        }
+        if preloaded:
+            env["SANITIZERS"] = " ".join(["$(rootpath %s)" % library for library in preloaded])
+        python_test(
+            name = test,
+            src = name + ".py",
+            data = [program, simulator, "//tests/support:simulator.py"] + preloaded + data,
+            env = env,
+            tags = ["manual"] if preloaded else [],  # in //tests:long
+            visibility = ["//tests:__pkg__"],
+        )
