@@ -33,7 +33,8 @@ SL_DEVICE sl_bool sl_impl_last_in_grid(const sl_channel *channel, sl_bool mine, 
 }
 
 /* One thread of each block. The blocks' shares add up to 2^32, so the counter's high word changes
- * only with the last. A block that waits for a peer must give up first, and name it. */
+ * only with the last. The deadline is doubled, since a block may spend a whole one on a slow peer
+ * before it arrives. */
 SL_DEVICE sl_status sl_impl_await_blocks(sl_impl_faults faults) {
   sl_ptx_position here = sl_ptx_get_position();
   sl_u64 *counter = &faults.control->barriers;

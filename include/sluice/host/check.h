@@ -75,6 +75,8 @@ SL_IMPL_HOST sl_status sl_impl_describe(const sl_owner *owner, const sl_impl_con
   sl_impl_list_missing(
       ranks, reason == SL_IMPL_HEADERS_DIFFER ? "compare with rank" : "nothing came from rank",
       record->missing);
+  /* The block that was late for sl_next_call was itself waiting. */
+  if (reason == SL_IMPL_LATE_BLOCK && (nodes[0] != 0 || ranks[0] != 0)) reason = SL_IMPL_LATE_PEER;
   return sl_impl_fail((sl_status)record->status, "%s%s%s%s", place, sl_impl_reason_text(reason),
                       nodes, ranks);
 }

@@ -1,0 +1,144 @@
+// One-way sweeps with flows that none of the kit's collectives has, and the misuse of a sweep.
+#include "tests/collectives/kernels/own_sweep.h"
+
+#include "tests/support/test_channel.h"
+
+namespace {
+
+constexpr int kRanks = 4;
+constexpr sl_u32 kLanes = 4;
+constexpr sl_u64 kCapacity = 40;  // three passes
+
+// What each rank sends each other, in elements: counts[source][destination].
+using Counts = std::vector<std::vector<sl_u64>>;
+
+struct Pattern {
+  Counts counts;
+  Receive receive;
+  sl_algorithm algorithm = SL_ONE_SHOT;
+  bool tables = false;
+};
+
+float Value(int rank, size_t i) { return static_cast<float>(Hash(rank, i) % 1000); }
+
+std::vector<std::vector<float>> Exchange(const TestChannel &channel, const Pattern &pattern) {
+  struct Memory {
+    DeviceArray<sl_u64> sent, received;
+    DeviceArray<float> in, out;
+  };
+  const Cluster &cluster = channel.cluster();
+  std::vector<Memory> memory;
+  std::vector<OwnOneWay> args;
+  for (int rank = 0; rank < kRanks; rank++) {
+    cluster.Fit(rank, OwnOneWayKernel(), 1, kLanes);
+    std::vector<int> to;
+    std::vector<int> from;
+    std::vector<sl_u64> received;
+    for (int peer = 0; peer < kRanks; peer++) {
+      received.push_back(pattern.counts[peer][rank]);
+      if (pattern.counts[rank][peer] != 0) to.push_back(peer);
+      if (received.back() != 0) from.push_back(peer);
+    }
+    std::vector<float> in(kRanks * kCapacity);
+    for (size_t i = 0; i < in.size(); i++) in[i] = Value(rank, i);
+    memory.push_back({DeviceArray(pattern.counts[rank]), DeviceArray(received), DeviceArray(in),
+                      DeviceArray<float>(in.size())});
+    const Memory &m = memory.back();
+    args.push_back({channel[rank], SetOf(to), SetOf(from), pattern.tables ? m.sent.get() : nullptr,
+                    pattern.tables ? m.received.get() : nullptr, kCapacity, pattern.algorithm,
+                    pattern.receive, m.in.get(), m.out.get()});
+  }
+  for (int rank = 0; rank < kRanks; rank++)
+    cluster.Launch(rank, OwnOneWayKernel(), {1, kLanes}, args[rank]);
+  cluster.Wait();
+  std::vector<std::vector<float>> out;
+  out.reserve(kRanks);
+  for (const Memory &m : memory) out.push_back(m.out.Read());
+  return out;
+}
+
+// Twice, since a pack left in a slot shows only in a later call.
+void ExpectDelivered(const TestChannel &channel, const Pattern &pattern) {
+  for (int call = 0; call < 2; call++) {
+    std::vector<std::vector<float>> got = Exchange(channel, pattern);
+    channel.ExpectNoFault();
+    for (int rank = 0; rank < kRanks; rank++) {
+      bool chunks = pattern.receive == Receive::kChunks;
+      std::vector<float> want(kRanks * kCapacity, Untouched<float>());
+      if (!chunks) std::fill_n(want.begin(), kCapacity, 0.0F);
+      sl_u64 total = 0;
+      for (int source = 0; source < kRanks; source++) {
+        total += pattern.counts[source][rank];
+        for (size_t i = 0; i < pattern.counts[source][rank]; i++) {
+          if (chunks) want[(source * kCapacity) + i] = Value(source, (rank * kCapacity) + i);
+          if (!chunks) want[i] += Value(source, i);
+        }
+      }
+      if (total != 0 || pattern.receive != Receive::kSum) {
+        EXPECT_EQ(got[rank], want) << "rank " << rank;
+      }
+    }
+  }
+}
+
+constexpr sl_u64 kAll = kCapacity;
+const Counts kNeighbours = {
+    {0, kAll, 0, 0}, {kAll, 0, kAll, 0}, {0, kAll, 0, kAll}, {0, 0, kAll, 0}};
+const Counts kRagged = {{0, 40, 4, 0}, {8, 0, 24, 0}, {0, 0, 0, 0}, {36, 16, 0, 12}};
+const Counts kTwoPairs = {{0, kAll, 0, 0}, {0, 0, 0, 0}, {0, 0, 0, kAll}, {0, 0, 0, 0}};
+const Counts kAllToTwo(kRanks, {kAll, 0, kAll, 0});
+
+using OwnOneWays = LinkAndWireTest;
+
+TEST_P(OwnOneWays, DeliverAnyPatternOfFlows) {
+  TestChannel channel = Exactly(kRanks, kLanes);
+  ExpectDelivered(channel, {kNeighbours, Receive::kSum});
+  ExpectDelivered(channel, {kRagged, Receive::kSum, SL_ONE_SHOT, true});
+  ExpectDelivered(channel, {kTwoPairs, Receive::kOne});
+  ExpectDelivered(channel, {kNeighbours, Receive::kChunks});
+  ExpectDelivered(channel, {kRagged, Receive::kChunks, SL_ONE_SHOT, true});
+  ExpectDelivered(channel, {kAllToTwo, Receive::kSum, SL_TWO_SHOT});
+}
+
+TEST_P(OwnOneWays, NameAPatternThatTheirCallsCannotServe) {
+  struct Case {
+    Pattern pattern;
+    sl_status status;
+    const char *cause;
+  };
+  Counts over = kRagged;
+  over[1][2] = kCapacity + 1;
+  for (const Case &c : std::vector<Case>{
+           {{kNeighbours, Receive::kOne}, SL_INVALID, "at most one source"},
+           {{kNeighbours, Receive::kSum, SL_TWO_SHOT}, SL_INVALID, "two-shot goes from"},
+           {{kTwoPairs, Receive::kSum, SL_TWO_SHOT}, SL_INVALID, "two-shot goes from"},
+           {{kAllToTwo, Receive::kSum, SL_TWO_SHOT, true}, SL_INVALID, "takes counts"},
+           {{over, Receive::kSum, SL_ONE_SHOT, true}, SL_INVALID, "above the capacity"},
+           {{kTwoPairs, Receive::kOne, SL_ATOMIC}, SL_UNSUPPORTED, "only SL_ONE_SHOT and"},
+           {{kTwoPairs, Receive::kTwice}, SL_BAD_ORDER, "out of turn"}}) {
+    SCOPED_TRACE(c.cause);
+    TestChannel channel = Exactly(kRanks, kLanes, kHastyMs);
+    EXPECT_EQ(Exchange(channel, c.pattern)[1], std::vector(kRanks * kCapacity, Untouched<float>()));
+    EXPECT_EQ(channel.Fault(1).status, c.status);
+    EXPECT_TRUE(Mentions(sl_last_error(), c.cause));
+  }
+}
+
+INSTANTIATE_TEST_SUITE_P(, OwnOneWays, LinkAndWireTest::Params(), LinkAndWireTest::ParamName);
+
+void ExpectFault(Misuse misuse, sl_status status, const std::string &cause) {
+  TestChannel channel(Cluster(Link::kLoopback, 1), SL_SENTINEL, 1);
+  channel.cluster().Launch(0, MisusedSweepKernel(), {1, 1}, {channel[0], misuse});
+  channel.cluster().Wait();
+  EXPECT_EQ(channel.Fault(0).status, status);
+  EXPECT_TRUE(Mentions(sl_last_error(), cause));
+}
+
+TEST(MisusedSweeps, NameTheirOwnCause) {
+  ExpectFault(Misuse::kInSwitchSend, SL_UNSUPPORTED, "round 0: a sweep's send takes only");
+  ExpectFault(Misuse::kPauseWithFewLanes, SL_UNSUPPORTED, "needs a lane for each pack");
+  ExpectFault(Misuse::kFail, SL_INVALID, "rank 0: the kernel passed this status to sl_fail");
+  ExpectFault(Misuse::kRequireOk, SL_INVALID, "lane 0 of 1, round 0: the kernel passed");
+}
+
+}  // namespace
