@@ -10,7 +10,7 @@
 
 #include <vector>
 
-#include "bench/harness/stage.h"
+#include "bench/harness/harness.h"
 #include "bench/kernels/session.h"
 
 namespace bench {

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "bench/harness/call.h"
-#include "bench/harness/stage.h"
+#include "bench/harness/harness.h"
 #include "bench/kernels/layers.h"
 
 namespace bench {

@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "bench/harness/call.h"
-#include "bench/harness/stage.h"
+#include "bench/harness/harness.h"
 #include "bench/kernels/probes.h"
 
 namespace bench {

@@ -52,7 +52,7 @@ def values_per_thread(symbol: str) -> int:
 
 
 def listing(symbol: str) -> Kernel:
-    for source in ["tiles", "layers", "rounds", "walks", "nccl"]:
+    for source in ["tiles", "layers", "rounds", "sweeps", "nccl"]:
         if kernel := kernels(source, ARCHITECTURE, "bench").get(symbol):
             return kernel
     raise ValueError(f"bench/kernels has no kernel {symbol}")

@@ -2,7 +2,7 @@
 #ifndef BENCH_SASS_TRANSFERS_H
 #define BENCH_SASS_TRANSFERS_H
 
-#include "bench/harness/stage.h"
+#include "bench/harness/harness.h"
 #include "bench/kernels/transfers.h"
 
 namespace bench {

@@ -1,4 +1,4 @@
-#include "bench/harness/stage.h"
+#include "bench/harness/harness.h"
 
 #include <algorithm>
 
