@@ -31,7 +31,7 @@ def _link(ctx, objects, replaced):
             unsupported_features = ctx.disabled_features,
         ),
         compilation_outputs = cc_common.create_compilation_outputs(objects = objects, pic_objects = objects),
-        linking_contexts = [cc_common.create_linking_context(linker_inputs = depset(inputs))],
+        linking_contexts = [cc_common.create_linking_context(linker_inputs = depset(inputs, order = "topological"))],
         user_link_flags = ctx.rule.attr.linkopts,
         output_type = "dynamic_library" if shared else "executable",
     )
