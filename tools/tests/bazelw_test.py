@@ -8,7 +8,7 @@ from support import ScriptTest
 
 UTILITIES = (
     "bash cat chmod cp cut dirname env flock grep mkdir readlink rm sed sha256sum sleep tail touch "
-    "uname"
+    "echo sort uname xargs"
 )
 
 BAZEL = """
@@ -176,6 +176,19 @@ class Finding(MockMachine):
         self.write("toolkit/include/nvrtc.h")
         out, _ = self.call(self.locate, "nvrtc", CUDA_HOME=home)
         self.assertIn(f"nvrtc_library={home}/lib64/libnvrtc.so.12\n", out)
+
+    def test_gpus_are_listed_by_major_compute_capability(self):
+        self.assertEqual(self.call(self.locate, "gpus")[0], "gpus=\n")
+        self.mock("bin/nvidia-smi", "echo 'No devices were found'; exit 6")
+        self.assertEqual(self.call(self.locate, "gpus")[0], "gpus=\n")
+        self.mock("bin/nvidia-smi", "printf '%s\\n' 10.0 8.0 8.6")
+        self.assertEqual(self.call(self.locate, "gpus")[0], "gpus=8 10\n")
+
+    def test_every_package_has_an_exact_version(self):
+        files = list(Path("tools/toolchain/environments").iterdir())
+        self.assertGreater(len(files), 10)
+        for line in (line for file in files for line in file.read_text().splitlines()):
+            self.assertRegex(line, r"^(#.*|cuda-version=\d+\.\d+|[\w-]+=\d+(\.\d+){2,})$")
 
     def test_an_old_cmake_leads_to_an_install(self):
         self.mock("bin/cmake", "echo cmake version 3.20.6")

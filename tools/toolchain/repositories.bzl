@@ -24,6 +24,9 @@ def _locate(ctx, component):
     """Returns the component's facts, and has the repository remade when their files change."""
     for script in ["conda.sh", "facts.sh", "locate"]:
         ctx.watch(Label("//tools/toolchain:" + script))
+    for environment in ctx.path(Label("//tools/toolchain:locate")).dirname.get_child("environments").readdir():
+        if environment.basename.startswith(component):
+            ctx.watch(environment)
     ctx.report_progress("Finding or installing " + component)
     result = ctx.execute([Label("//tools/toolchain:locate"), component], timeout = 7200)
     if result.return_code != 0:
@@ -131,6 +134,12 @@ cc_library(
 )
 """ % (libraries, linkopts))
 
+def _json_impl(ctx):
+    ctx.symlink(_locate(ctx, "json")["json_headers"], "include/nlohmann")
+    ctx.file("BUILD.bazel", _PREAMBLE + """
+cc_library(name = "json", hdrs = glob(["include/**"]), includes = ["include"])
+""")
+
 def _programs_impl(ctx):
     facts = _locate(ctx, ctx.attr.component)
     for name in ctx.attr.programs:
@@ -153,6 +162,7 @@ _gpus = repository_rule(implementation = _gpus_impl, environ = _ENVIRON, local =
 _nccl = repository_rule(implementation = _nccl_impl, environ = _ENVIRON, configure = True)
 _nvrtc = repository_rule(implementation = _nvrtc_impl, environ = _ENVIRON, configure = True)
 _gtest = repository_rule(implementation = _gtest_impl, environ = _ENVIRON, configure = True)
+_json = repository_rule(implementation = _json_impl, environ = _ENVIRON, configure = True)
 _programs = repository_rule(
     implementation = _programs_impl,
     attrs = {"component": attr.string(), "programs": attr.string_list()},
@@ -162,16 +172,18 @@ _programs = repository_rule(
 
 # buildifier: disable=unnamed-macro
 def toolchain_repositories():
-    """Defines @cuda, @gpus, @nccl, @nvrtc, @gtest, and a repository for each program that tests run."""
+    """Defines @cuda, @gpus, @nccl, @nvrtc, @gtest, @json, and a repository for each program that tests run."""
     _cuda(name = "cuda")
     _gpus(name = "gpus")
     _nccl(name = "nccl")
     _nvrtc(name = "nvrtc")
     _gtest(name = "gtest")
+    _json(name = "json")
     _bazel(name = "bazel")
     for name in ["cmake", "git", "make"]:
         _programs(name = name, component = name, programs = [name])
     _programs(name = "python", component = "python", programs = ["python"])
+    _programs(name = "matplotlib", component = "matplotlib", programs = ["python"])
     _programs(name = "clang", component = "clang", programs = ["clang"])
     _programs(name = "compiler", component = "compiler", programs = ["cc"])
     _programs(name = "disassembler", component = "disassembler", programs = ["cuobjdump", "nvdisasm"])
