@@ -5,6 +5,9 @@ load("@rules_shell//shell:sh_test.bzl", "sh_test")
 load(":launcher.bzl", "launcher")
 load(":nvcc.bzl", "nvcc_objects")
 
+# The copts of host code that takes longer to optimize than to run.
+UNOPTIMIZED = ["-O0", "-U_FORTIFY_SOURCE"]
+
 _SIMULATOR = "//tests/sim"
 
 def _with(deps, dep):
@@ -85,9 +88,9 @@ def cuda_test(name, srcs, deps = [], copts = [], data = [], runs = {"": "--gpus 
             **kwargs
         )
 
-def python_test(name, src, data = [], env = {}, **kwargs):
-    """Runs the unittest file `src` with a Python that has NumPy. `env` may use $(rootpath)."""
-    command = ["@python", "//tools:run_unittest.py", src]
+def python_test(name, src, data = [], env = {}, python = "@python", **kwargs):
+    """Runs the unittest file `src`, by default with a Python that has NumPy. `env` may use $(rootpath)."""
+    command = [python, "//tools:run_unittest.py", src]
     sh_test(
         name = name,
         srcs = ["//tools:run_python.sh"],

@@ -4,6 +4,7 @@
 #include <cstring>
 #include <limits>
 
+#include "bench/kernels/session.h"
 #include "samples/cli/lib/convert.h"
 #include "samples/cli/lib/require.h"
 
@@ -15,11 +16,11 @@ constexpr float kBadValues[] = {std::numeric_limits<float>::quiet_NaN(),
                                 -std::numeric_limits<float>::infinity(), 2 * kLimit};
 
 // The bare kernel takes the memory of a channel that is planned for one-shot.
-sl_workload WorkloadOf(const Contender &contender, const Stage &stage, const Kernel *kernel) {
-  sl_workload work = stage.Workload(contender.form);
+sl_workload WorkloadOf(const Contender &contender, const Harness &harness, const Kernel *kernel) {
+  sl_workload work = harness.Workload(contender.form);
   if (kernel != nullptr) work.kernel = kernel->entry;
   if (kernel != nullptr && contender.form == SL_FORM_AUTO)
-    work.two_shot_kernel = KernelOf("tiled_two_shot", stage.ranks())->entry;
+    work.two_shot_kernel = KernelOf("tiled_two_shot", harness.ranks())->entry;
   return work;
 }
 
@@ -39,55 +40,55 @@ BareSlots BareSlotsOf(const sl_channel &channel, bool multicast, size_t epoch) {
 
 class AllReduce : public Call {
  public:
-  AllReduce(Stage &stage, const Symmetric &memory, const Contender &contender, const void *kernel,
-            Grid grid, size_t bytes)
-      : stage_(stage),
+  AllReduce(Harness &harness, const Symmetric &memory, const Contender &contender,
+            const void *kernel, Grid grid, size_t bytes)
+      : harness_(harness),
         memory_(memory),
         contender_(contender),
         kernel_(kernel),
         grid_(grid),
         count_(bytes / sl_type_bytes(contender.type())) {
     if (contender.transport == Transport::kChannel) {
-      channels_ = stage.Channel(contender.wire, contender.Is(kUsesMulticast)).data();
+      channels_ = harness.Channel(contender.wire, contender.Is(kUsesMulticast)).data();
     } else if (contender.form != SL_FORM_ROUNDS) {
-      channels_ = stage.Planned(contender.name, WorkloadOf(contender, stage, nullptr)).data();
+      channels_ = harness.Planned(contender.name, WorkloadOf(contender, harness, nullptr)).data();
     }
-    for (int r = 0; r < stage.ranks() && contender.Is(kHasTelemetry); r++) {
-      telemetry_.push_back(stage.Allocate(r, sizeof(sl_telemetry)));
+    for (int r = 0; r < harness.ranks() && contender.Is(kHasTelemetry); r++) {
+      telemetry_.push_back(harness.Allocate(r, sizeof(sl_telemetry)));
     }
   }
 
   void Prepare(bool corrupt) override {
     uint64_t seed = FreshSeed();
     sum_.assign(count_, 0);
-    bad_per_rank_.assign(stage_.ranks(), 0);
+    bad_per_rank_.assign(harness_.ranks(), 0);
     std::vector<char> values(Bytes());
-    for (int r = 0; r < stage_.ranks(); r++) {
+    for (int r = 0; r < harness_.ranks(); r++) {
       for (size_t i = 0; i < count_; i++) {
         // Every thread receives both good values and bad ones.
         bool bad = corrupt && contender_.Is(kMasks) && (i + r) % 3 == 0;
         element_set(values.data(), i, contender_.type(),
-                    bad ? kBadValues[i / 3 % 3] : MadeUp(seed, r, i));
-        sum_[i] += bad ? 0 : MadeUp(seed, r, i);
+                    bad ? kBadValues[i / 3 % 3] : TestValue(seed, r, i));
+        sum_[i] += bad ? 0 : TestValue(seed, r, i);
         bad_per_rank_[r] += bad;
       }
-      stage_.Upload(r, memory_.input(r), values);
-      stage_.Fill(r, memory_.output(r), 0xFF, Bytes());
-      if (!telemetry_.empty()) stage_.Fill(r, Telemetry(r), 0, sizeof(sl_telemetry));
+      harness_.Upload(r, memory_.input(r), values);
+      harness_.Fill(r, memory_.output(r), 0xFF, Bytes());
+      if (!telemetry_.empty()) harness_.Fill(r, Telemetry(r), 0, sizeof(sl_telemetry));
     }
   }
 
   void Enqueue() override {
     if (kernel_ == nullptr) return EnqueueNccl();
-    for (int r = 0; r < stage_.ranks(); r++) {
+    for (int r = 0; r < harness_.ranks(); r++) {
       Job job{memory_.input(r), memory_.output(r), count_, kLimit, Telemetry(r)};
       if (contender_.transport == Transport::kBare) {
-        stage_.Launch(r, kernel_, grid_,
-                      BareSlotsOf(channels_[r], contender_.Is(kUsesMulticast), epoch_), job);
+        harness_.Launch(r, kernel_, grid_,
+                        BareSlotsOf(channels_[r], contender_.Is(kUsesMulticast), epoch_), job);
       } else if (channels_ != nullptr) {
-        stage_.Launch(r, kernel_, grid_, channels_[r], job);
+        harness_.Launch(r, kernel_, grid_, channels_[r], job);
       } else {
-        stage_.Launch(r, kernel_, grid_, memory_.session(r, contender_.unit_bytes), job);
+        harness_.Launch(r, kernel_, grid_, memory_.session(r, contender_.unit_bytes), job);
       }
     }
     epoch_++;
@@ -98,8 +99,8 @@ class AllReduce : public Call {
     std::vector<char> want(Bytes());
     for (size_t i = 0; i < count_; i++) element_set(want.data(), i, type, sum_[i]);
     size_t wrong = 0;
-    for (int r = 0; r < stage_.ranks(); r++) {
-      std::vector<char> got = stage_.Download<char>(r, memory_.output(r), Bytes());
+    for (int r = 0; r < harness_.ranks(); r++) {
+      std::vector<char> got = harness_.Download<char>(r, memory_.output(r), Bytes());
       for (size_t i = 0; i < count_; i++)
         wrong += element_get(got.data(), i, type) != element_get(want.data(), i, type);
       if (!telemetry_.empty()) wrong += WrongCounters(r, runs);
@@ -116,32 +117,33 @@ class AllReduce : public Call {
 
   void EnqueueNccl() {
     CheckNccl(ncclGroupStart());
-    for (int r = 0; r < stage_.ranks(); r++) {
-      cudaStream_t stream = stage_.Use(r);
+    for (int r = 0; r < harness_.ranks(); r++) {
+      cudaStream_t stream = harness_.Use(r);
       CheckNccl(ncclAllReduce(memory_.input(r), memory_.output(r), count_, ncclFloat32, ncclSum,
-                              stage_.ranks_team()->comm[r], stream));
+                              harness_.ranks_team()->comm[r], stream));
     }
     CheckNccl(ncclGroupEnd());
   }
 
   size_t WrongCounters(int rank, size_t runs) const {
-    sl_telemetry got = stage_.Download<sl_telemetry>(rank, Telemetry(rank), 1)[0];
+    sl_telemetry got = harness_.Download<sl_telemetry>(rank, Telemetry(rank), 1)[0];
     size_t wrong = 0, dropped = 0;
-    for (int r = 0; r < stage_.ranks(); r++) {
+    for (int r = 0; r < harness_.ranks(); r++) {
       wrong += got.bad_per_rank[r] != runs * bad_per_rank_[r];
       dropped += runs * bad_per_rank_[r];
     }
-    return wrong + (got.values != runs * count_ * stage_.ranks()) + (got.dropped != dropped) +
+    return wrong + (got.values != runs * count_ * harness_.ranks()) + (got.dropped != dropped) +
            (got.overflowed != 0) + (got.faulted != 0);
   }
 
-  Stage &stage_;
+  Harness &harness_;
   const Symmetric &memory_;
   const Contender &contender_;
   const void *kernel_;
   Grid grid_;
   size_t count_;
-  size_t epoch_ = 0;  // of the bare kernel; any stage will do after all ranks have been waited for
+  size_t epoch_ =
+      0;  // of the bare kernel; either buffer will do after all ranks have been waited for
   const sl_channel *channels_ = nullptr;
   std::vector<DeviceMemory> telemetry_;
   std::vector<float> sum_;
@@ -153,7 +155,7 @@ class AllReduce : public Call {
 const std::vector<Contender> &Contenders() {
   constexpr Transport kChannel = Transport::kChannel, kLlSession = Transport::kLlSession;
   constexpr Transport kTiles = Transport::kTiles, kBare = Transport::kBare;
-  constexpr unsigned kTiled = kWalks | kUsesMulticast;
+  constexpr unsigned kTiled = kGridStride | kUsesMulticast;
   static const std::vector<Contender> contenders = {
       {"tiled", kTiles, SL_SENTINEL, 16, kTiled, SL_FORM_AUTO},
       {"tiled_one_shot", kTiles, SL_SENTINEL, 16, kTiled, SL_FORM_ONE_SHOT},
@@ -174,17 +176,17 @@ const std::vector<Contender> &Contenders() {
       {"router_if", kChannel, SL_SENTINEL, 16, kMasks},
       {"router_telemetry", kChannel, SL_SENTINEL, 16, kHasTelemetry},
       {"router_telemetry_if", kChannel, SL_SENTINEL, 16, kHasTelemetry},
-      {"one_shot", kChannel, SL_SENTINEL, 16, kWalks | kUsesMulticast},
-      {"two_shot", kChannel, SL_SENTINEL, 16, kWalks | kUsesMulticast},
-      {"in_switch", kChannel, SL_SENTINEL, 16, kWalks | kNeedsMulticast | kAddsInAnyOrder},
-      {"atomic", kChannel, SL_COUNTED, 16, kWalks | kUsesMulticast | kAddsInAnyOrder},
+      {"one_shot", kChannel, SL_SENTINEL, 16, kGridStride | kUsesMulticast},
+      {"two_shot", kChannel, SL_SENTINEL, 16, kGridStride | kUsesMulticast},
+      {"in_switch", kChannel, SL_SENTINEL, 16, kGridStride | kNeedsMulticast | kAddsInAnyOrder},
+      {"atomic", kChannel, SL_COUNTED, 16, kGridStride | kUsesMulticast | kAddsInAnyOrder},
       {"session8", kLlSession, {}, 8, 0},
       {"session16", kLlSession, {}, 16, 0},
       {"session8_mc", kLlSession, {}, 8, kNeedsMulticast},
       {"session16_mc", kLlSession, {}, 16, kNeedsMulticast},
       {"barrier", Transport::kBarrier, {}, 16, 0},
-      {"barrier_walk", Transport::kBarrier, {}, 16, kWalks},
-      {"nccl", Transport::kNcclAllReduce, {}, 16, kWalks},
+      {"barrier_walk", Transport::kBarrier, {}, 16, kGridStride},
+      {"nccl", Transport::kNcclAllReduce, {}, 16, kGridStride},
   };
   return contenders;
 }
@@ -192,7 +194,7 @@ const std::vector<Contender> &Contenders() {
 const std::vector<Kernel> &Kernels() {
   static const std::vector<Kernel> kernels = [] {
     std::vector<Kernel> all;
-    for (const auto &list : {TiledKernels(), RoundKernels(), WalkingKernels(), NcclKernels()}) {
+    for (const auto &list : {TiledKernels(), RoundKernels(), SweepKernels(), NcclKernels()}) {
       all.insert(all.end(), list.begin(), list.end());
     }
     return all;
@@ -214,53 +216,55 @@ const Kernel *BestKernel(const Contender &contender, int ranks) {
   return KernelOf(contender.form == SL_FORM_AUTO ? "tiled_one_shot" : contender.name, ranks);
 }
 
-std::string Obstacle(const Contender &contender, const Stage &stage, const Symmetric &memory) {
-  if (contender.Is(kNeedsMulticast) && !stage.multicast()) return "there is no multicast";
+std::string WhyUnsupported(const Contender &contender, const Harness &harness,
+                           const Symmetric &memory) {
+  if (contender.Is(kNeedsMulticast) && !harness.multicast()) return "there is no multicast";
   if (contender.transport == Transport::kNcclAllReduce) {
-    return stage.loopback() ? "NCCL needs a GPU for each rank" : "";
+    return harness.loopback() ? "NCCL needs a GPU for each rank" : "";
   }
   bool nccl =
       contender.transport == Transport::kLlSession || contender.transport == Transport::kBarrier;
   if (nccl && !memory.has_sessions()) {
     return "the GPU has no room for ranks 4 GiB apart";
   }
-  return BestKernel(contender, stage.ranks()) == nullptr ? "it is built for another rank count"
-                                                         : "";
+  return BestKernel(contender, harness.ranks()) == nullptr ? "it is built for another rank count"
+                                                           : "";
 }
 
-size_t SymmetricBytes(const Contender &contender, const Stage &stage, const Symmetric &memory) {
+size_t SymmetricBytes(const Contender &contender, const Harness &harness, const Symmetric &memory) {
   if (contender.transport == Transport::kLlSession) return memory.SlotBytes(contender.unit_bytes);
-  if (contender.transport == Transport::kBarrier) return memory.BarrierBytes() + stage.most_bytes();
-  if (contender.transport == Transport::kNcclAllReduce) return 2 * stage.most_bytes();
-  sl_config config = stage.Config(contender.wire, contender.Is(kUsesMulticast));
-  config.lanes = DivideUp(stage.most_bytes(), contender.unit_bytes);
-  config.switch_bytes = std::strcmp(contender.name, "in_switch") == 0 ? stage.most_bytes() : 0;
+  if (contender.transport == Transport::kBarrier)
+    return memory.BarrierBytes() + harness.most_bytes();
+  if (contender.transport == Transport::kNcclAllReduce) return 2 * harness.most_bytes();
+  sl_config config = harness.Config(contender.wire, contender.Is(kUsesMulticast));
+  config.lanes = DivideUp(harness.most_bytes(), contender.unit_bytes);
+  config.switch_bytes = std::strcmp(contender.name, "in_switch") == 0 ? harness.most_bytes() : 0;
   if (contender.form != SL_FORM_ROUNDS)
-    config = stage.Plan(WorkloadOf(contender, stage, nullptr), 0).config;
+    config = harness.Plan(WorkloadOf(contender, harness, nullptr), 0).config;
   size_t bytes = 0;
-  check_sluice(sl_channel_bytes(&config, stage.ranks(), &bytes));
+  check_sluice(sl_channel_bytes(&config, harness.ranks(), &bytes));
   return bytes;
 }
 
-std::unique_ptr<Call> MakeAllReduce(Stage &stage, const Symmetric &memory,
+std::unique_ptr<Call> MakeAllReduce(Harness &harness, const Symmetric &memory,
                                     const Contender &contender, const Kernel *kernel,
                                     size_t bytes) {
   if (contender.transport == Transport::kTiles) {
-    sl_plan plan = stage.Plan(WorkloadOf(contender, stage, kernel), bytes);
-    return std::make_unique<AllReduce>(stage, memory, contender, plan.kernel,
+    sl_plan plan = harness.Plan(WorkloadOf(contender, harness, kernel), bytes);
+    return std::make_unique<AllReduce>(harness, memory, contender, plan.kernel,
                                        Grid{plan.blocks, plan.threads}, bytes);
   }
   Grid grid = GridOver(DivideUp(bytes, contender.unit_bytes));
   if (contender.transport == Transport::kBare) grid.threads = kMaxThreads;
-  if (!contender.Is(kWalks)) {
-    if (stage.Resident(kernel->entry, grid) < grid.blocks) return nullptr;
+  if (!contender.Is(kGridStride)) {
+    if (harness.Resident(kernel->entry, grid) < grid.blocks) return nullptr;
     bytes = contender.unit_bytes * grid.blocks * grid.threads;
   } else if (kernel != nullptr) {
     constexpr unsigned kWarp = 32;
     grid.threads = DivideUp(grid.threads, kWarp) * kWarp;
-    grid.blocks = stage.Resident(kernel->entry, grid);
+    grid.blocks = harness.Resident(kernel->entry, grid);
   }
-  return std::make_unique<AllReduce>(stage, memory, contender,
+  return std::make_unique<AllReduce>(harness, memory, contender,
                                      kernel == nullptr ? nullptr : kernel->entry, grid, bytes);
 }
 

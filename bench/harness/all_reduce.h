@@ -15,7 +15,7 @@ namespace bench {
 enum class Transport { kChannel, kTiles, kBare, kLlSession, kBarrier, kNcclAllReduce };
 
 enum Trait : unsigned {
-  kWalks = 1,  // it is no round kernel
+  kGridStride = 1,  // it is no round kernel
   kUsesMulticast = 2,
   kNeedsMulticast = 4 | kUsesMulticast,
   kMasks = 8,
@@ -46,14 +46,15 @@ const Kernel *KernelOf(const char *contender, int ranks);
 const Kernel *BestKernel(const Contender &contender, int ranks);
 
 // Why the contender cannot run here at any size, or "".
-std::string Obstacle(const Contender &contender, const Stage &stage, const Symmetric &memory);
+std::string WhyUnsupported(const Contender &contender, const Harness &harness,
+                           const Symmetric &memory);
 
-// The symmetric memory that it needs on each rank for the stage's longest message.
-size_t SymmetricBytes(const Contender &contender, const Stage &stage, const Symmetric &memory);
+// The symmetric memory that it needs on each rank for the harness's longest message.
+size_t SymmetricBytes(const Contender &contender, const Harness &harness, const Symmetric &memory);
 
 // Null if a round kernel's grid would not be resident. A round kernel's message is padded to whole
 // blocks. kernel is null for ncclAllReduce.
-std::unique_ptr<Call> MakeAllReduce(Stage &stage, const Symmetric &memory,
+std::unique_ptr<Call> MakeAllReduce(Harness &harness, const Symmetric &memory,
                                     const Contender &contender, const Kernel *kernel, size_t bytes);
 
 }  // namespace bench

@@ -11,7 +11,7 @@ class Call {
  public:
   virtual ~Call() = default;
 
-  // Uploads inputs that no earlier call had, and spoils the outputs. With corrupt, a call that
+  // Uploads inputs that no earlier call had, and poisons the outputs. With corrupt, a call that
   // masks gets bad values among them.
   virtual void Prepare(bool corrupt) = 0;
 
@@ -30,15 +30,15 @@ inline uint64_t FreshSeed() {
   return ++seeds;
 }
 
-inline uint64_t Scrambled(uint64_t seed, int rank, size_t index) {
+inline uint64_t Hash(uint64_t seed, int rank, size_t index) {
   constexpr uint64_t kOdd = 0xD6E8FEB86659FD93;
   uint64_t bits = (((seed << 8) + rank) * kOdd + index) * kOdd;
   return (bits ^ bits >> 32) * kOdd;
 }
 
 // A whole number from -8 to 7, so that sums are exact in any order.
-inline float MadeUp(uint64_t seed, int rank, size_t index) {
-  return static_cast<float>(Scrambled(seed, rank, index) >> 60) - 8;
+inline float TestValue(uint64_t seed, int rank, size_t index) {
+  return static_cast<float>(Hash(seed, rank, index) >> 60) - 8;
 }
 
 }  // namespace bench

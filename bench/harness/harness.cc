@@ -22,27 +22,29 @@ bool Simulated() {
          std::string(properties.name).rfind("Simulated", 0) == 0;
 }
 
-Stage::Stage(int ranks, size_t most_bytes) : most_bytes_(most_bytes) {
+Harness::Harness(int ranks, size_t most_bytes) : most_bytes_(most_bytes) {
   require(team_create(&team_, ranks, TEAM_AUTO) == SL_OK, team_.error);
   cudaDeviceProp properties{};
   check_cuda(cudaGetDeviceProperties(&properties, team_.device[0]));
   device_name_ = properties.name;
   simulated_ = Simulated();
-  Channel(SL_SENTINEL, true);
+  sl_config probe{};
+  probe.lanes = 1;
+  Named("whether there is multicast", probe);
   multicast_ = owners_[0].multicast;
 }
 
-Stage::~Stage() {
+Harness::~Harness() {
   for (sl_owner &owner : owners_) check_sluice(sl_destroy(&owner));
   team_destroy(&team_);
 }
 
-cudaStream_t Stage::Use(int rank) const {
+cudaStream_t Harness::Use(int rank) const {
   team_use(&team_, rank);
   return team_.stream[rank];
 }
 
-sl_config Stage::Config(sl_wire wire, bool multicast) const {
+sl_config Harness::Config(sl_wire wire, bool multicast) const {
   size_t units = DivideUp(most_bytes_, wire == SL_LL8 ? SL_PACK_BYTES / 2 : SL_PACK_BYTES);
   sl_config config{};
   config.lanes = std::min(GridOver(units).blocks, kMaxBlocks) * kMaxThreads;
@@ -53,12 +55,12 @@ sl_config Stage::Config(sl_wire wire, bool multicast) const {
   return config;
 }
 
-sl_owner *Stage::MoreOwners() {
+sl_owner *Harness::MoreOwners() {
   owners_.resize(owners_.size() + ranks());
   return &owners_[owners_.size() - ranks()];
 }
 
-const std::vector<sl_channel> &Stage::Named(const std::string &name, const sl_config &config) {
+const std::vector<sl_channel> &Harness::Named(const std::string &name, const sl_config &config) {
   std::vector<sl_channel> &channels = channels_[name];
   if (channels.empty()) {
     sl_owner *owners = MoreOwners();
@@ -68,11 +70,11 @@ const std::vector<sl_channel> &Stage::Named(const std::string &name, const sl_co
   return channels;
 }
 
-const std::vector<sl_channel> &Stage::Channel(sl_wire wire, bool multicast) {
+const std::vector<sl_channel> &Harness::Channel(sl_wire wire, bool multicast) {
   return Named(std::to_string(wire) + (multicast ? " multicast" : ""), Config(wire, multicast));
 }
 
-sl_workload Stage::Workload(sl_form form) const {
+sl_workload Harness::Workload(sl_form form) const {
   sl_workload work{};
   work.ranks = ranks();
   work.max_bytes = most_bytes_;
@@ -82,11 +84,11 @@ sl_workload Stage::Workload(sl_form form) const {
   return work;
 }
 
-const std::vector<sl_channel> &Stage::Planned(const std::string &name, const sl_workload &work) {
+const std::vector<sl_channel> &Harness::Planned(const std::string &name, const sl_workload &work) {
   return Named(name, Plan(work, 0).config);
 }
 
-sl_plan Stage::Plan(const sl_workload &work, size_t bytes) const {
+sl_plan Harness::Plan(const sl_workload &work, size_t bytes) const {
   sl_plan least{};
   for (int rank = 0; rank < ranks(); rank++) {
     sl_plan plan;
@@ -97,13 +99,13 @@ sl_plan Stage::Plan(const sl_workload &work, size_t bytes) const {
   return least;
 }
 
-std::vector<sl_moe> Stage::Moe(const sl_moe_config &config) {
+std::vector<sl_moe> Harness::Moe(const sl_moe_config &config) {
   std::vector<sl_moe> handles(ranks());
   require(team_moe(&team_, &config, MoreOwners(), handles.data()) == SL_OK, team_.error);
   return handles;
 }
 
-unsigned Stage::Resident(const void *kernel, Grid grid) const {
+unsigned Harness::Resident(const void *kernel, Grid grid) const {
   unsigned least = kMaxBlocks;
   for (int rank = 0; rank < ranks(); rank++) {
     unsigned blocks = 0;
@@ -115,17 +117,17 @@ unsigned Stage::Resident(const void *kernel, Grid grid) const {
   return least;
 }
 
-void Stage::LaunchWith(int rank, const void *kernel, Grid grid, void **parameters) const {
+void Harness::LaunchWith(int rank, const void *kernel, Grid grid, void **parameters) const {
   cudaStream_t stream = Use(rank);
   check_cuda(cudaLaunchKernel(kernel, grid.blocks, grid.threads, parameters, 0, stream));
 }
 
-void Stage::Finish() {
+void Harness::Finish() {
   require(team_wait(&team_) == SL_OK, team_.error);
   for (const sl_owner &owner : owners_) check_sluice(sl_check(&owner, nullptr));
 }
 
-DeviceMemory Stage::Allocate(int rank, size_t bytes) const {
+DeviceMemory Harness::Allocate(int rank, size_t bytes) const {
   void *memory = nullptr;
   Use(rank);
   check_cuda(cudaMalloc(&memory, bytes));
@@ -133,13 +135,13 @@ DeviceMemory Stage::Allocate(int rank, size_t bytes) const {
   return {static_cast<char *>(memory), cudaFree};
 }
 
-void Stage::Fill(int rank, void *to, int byte, size_t bytes) const {
+void Harness::Fill(int rank, void *to, int byte, size_t bytes) const {
   cudaStream_t stream = Use(rank);
   check_cuda(cudaMemsetAsync(to, byte, bytes, stream));
   check_cuda(cudaStreamSynchronize(stream));
 }
 
-void Stage::Copy(int rank, void *to, const void *from, size_t bytes) const {
+void Harness::Copy(int rank, void *to, const void *from, size_t bytes) const {
   cudaStream_t stream = Use(rank);
   check_cuda(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, stream));
   check_cuda(cudaStreamSynchronize(stream));

@@ -1,8 +1,8 @@
-// The ranks of a run, with their channels and memory. A call that fails complains and exits.
+// The ranks of a run, with their channels and memory. A call that fails logs the error and exits.
 //
 // Only Launch may be called while a kernel waits: all else can block the host.
-#ifndef BENCH_HARNESS_STAGE_H
-#define BENCH_HARNESS_STAGE_H
+#ifndef BENCH_HARNESS_HARNESS_H
+#define BENCH_HARNESS_HARNESS_H
 
 #include <map>
 #include <memory>
@@ -27,13 +27,13 @@ Grid GridOver(size_t units);
 
 using DeviceMemory = std::unique_ptr<char, cudaError_t (*)(void *)>;
 
-class Stage {
+class Harness {
  public:
   // No message will be longer than most_bytes.
-  Stage(int ranks, size_t most_bytes);
-  ~Stage();
-  Stage(const Stage &) = delete;
-  Stage &operator=(const Stage &) = delete;
+  Harness(int ranks, size_t most_bytes);
+  ~Harness();
+  Harness(const Harness &) = delete;
+  Harness &operator=(const Harness &) = delete;
 
   team *ranks_team() { return &team_; }
   int ranks() const { return team_.ranks; }

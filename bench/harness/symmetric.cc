@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "bench/kernels/kernels.h"
+#include "bench/kernels/session.h"
 #include "samples/cli/lib/require.h"
 
 namespace bench {
@@ -24,61 +25,71 @@ ncclDevCommRequirements NoRequirements() {
 
 }  // namespace
 
-Symmetric::Symmetric(Stage &stage)
-    : stage_(stage),
-      buffer_bytes_(WholePages(stage.most_bytes())),
+struct Symmetric::Rank {
+  char *memory;
+  ncclWindow_t window;
+  ncclDevComm comm;
+  ncclLLA2AHandle slots[2];  // for units of 8 and 16 bytes
+};
+
+Symmetric::Symmetric(Harness &harness, bool sessions)
+    : harness_(harness),
+      buffer_bytes_(WholePages(harness.most_bytes())),
       window_bytes_(2 * buffer_bytes_ + kFlagBytes),
-      ranks_(stage.ranks()) {
-  if (stage.loopback()) {
+      has_sessions_(sessions),
+      ranks_(harness.ranks()) {
+  if (harness.loopback()) {
     FillByHand();
   } else {
     Register();
-    CreateDeviceComms();
+    if (sessions) CreateDeviceComms();
   }
 }
 
 Symmetric::~Symmetric() {
-  if (stage_.loopback()) return;
-  for (int r = 0; r < stage_.ranks(); r++) {
-    ncclComm_t comm = stage_.ranks_team()->comm[r];
-    stage_.Use(r);
+  if (harness_.loopback()) return;
+  for (int r = 0; r < harness_.ranks(); r++) {
+    ncclComm_t comm = harness_.ranks_team()->comm[r];
+    harness_.Use(r);
     CheckNccl(ncclCommWindowDeregister(comm, ranks_[r].window));
     CheckNccl(ncclMemFree(ranks_[r].memory));
-    CheckNccl(ncclDevCommDestroy(comm, &ranks_[r].comm));
+    if (has_sessions_) CheckNccl(ncclDevCommDestroy(comm, &ranks_[r].comm));
   }
 }
 
+char *Symmetric::input(int rank) const { return ranks_[rank].memory; }
+
 int Symmetric::Blocks(size_t unit_bytes) const {
-  Grid grid = GridOver(DivideUp(stage_.most_bytes(), unit_bytes));
+  Grid grid = GridOver(DivideUp(harness_.most_bytes(), unit_bytes));
   return static_cast<int>(std::min(grid.blocks, kMaxBlocks));
 }
 
 // A slot carries 8 bytes.
 int Symmetric::Slots(size_t unit_bytes) const {
-  return stage_.ranks() * kMaxThreads * static_cast<int>(unit_bytes / 8);
+  return harness_.ranks() * kMaxThreads * static_cast<int>(unit_bytes / 8);
 }
 
-// For each block, a line of 16 bytes for its epoch and two stages of slots.
+// For each block, a line of 16 bytes for its epoch and double-buffered slots.
 size_t Symmetric::SlotBytes(size_t unit_bytes) const {
   return size_t{16} * Blocks(unit_bytes) * (1 + 2 * Slots(unit_bytes));
 }
 
 // For each block, three words of state and a word for every rank.
 size_t Symmetric::BarrierBytes() const {
-  return size_t{4} * Blocks(SL_PACK_BYTES) * (3 + stage_.ranks());
+  return size_t{4} * Blocks(SL_PACK_BYTES) * (3 + harness_.ranks());
 }
 
 void Symmetric::Register() {
-  for (int r = 0; r < stage_.ranks(); r++) {
-    stage_.Use(r);
+  for (int r = 0; r < harness_.ranks(); r++) {
+    harness_.Use(r);
     CheckNccl(ncclMemAlloc(reinterpret_cast<void **>(&ranks_[r].memory), window_bytes_));
-    stage_.Fill(r, ranks_[r].memory, 0, window_bytes_);
+    harness_.Fill(r, ranks_[r].memory, 0, window_bytes_);
   }
   CheckNccl(ncclGroupStart());
-  for (int r = 0; r < stage_.ranks(); r++) {
-    stage_.Use(r);
-    CheckNccl(ncclCommWindowRegister(stage_.ranks_team()->comm[r], ranks_[r].memory, window_bytes_,
-                                     &ranks_[r].window, NCCL_WIN_COLL_SYMMETRIC));
+  for (int r = 0; r < harness_.ranks(); r++) {
+    harness_.Use(r);
+    CheckNccl(ncclCommWindowRegister(harness_.ranks_team()->comm[r], ranks_[r].memory,
+                                     window_bytes_, &ranks_[r].window, NCCL_WIN_COLL_SYMMETRIC));
   }
   CheckNccl(ncclGroupEnd());
 }
@@ -90,7 +101,7 @@ void Symmetric::CreateDeviceComms() {
   };
   std::vector<Needs> needs(ranks_.size());
   CheckNccl(ncclGroupStart());
-  for (int r = 0; r < stage_.ranks(); r++) {
+  for (int r = 0; r < harness_.ranks(); r++) {
     Needs &own = needs[r];
     for (int u = 0; u < 2; u++) {
       CheckNccl(ncclLLA2ACreateRequirement(Blocks(kUnits[u]), Slots(kUnits[u]), &ranks_[r].slots[u],
@@ -99,10 +110,10 @@ void Symmetric::CreateDeviceComms() {
     own.slots[0].next = &own.slots[1];
     own.comm = NoRequirements();
     own.comm.resourceRequirementsList = &own.slots[0];
-    own.comm.lsaMultimem = stage_.multicast();
+    own.comm.lsaMultimem = harness_.multicast();
     own.comm.lsaBarrierCount = Blocks(SL_PACK_BYTES);
-    stage_.Use(r);
-    CheckNccl(ncclDevCommCreate(stage_.ranks_team()->comm[r], &own.comm, &ranks_[r].comm));
+    harness_.Use(r);
+    CheckNccl(ncclDevCommCreate(harness_.ranks_team()->comm[r], &own.comm, &ranks_[r].comm));
   }
   CheckNccl(ncclGroupEnd());
 }
@@ -114,31 +125,31 @@ void Symmetric::FillByHand() {
 
   // A quarter of the memory is left for the channels and the other benchmarks.
   size_t spread = (ranks_.size() - 1) * kRankStep + bytes, free = 0, total = 0;
-  stage_.Use(0);
+  harness_.Use(0);
   check_cuda(cudaMemGetInfo(&free, &total));
-  has_sessions_ = bytes <= kRankStep && spread <= free / 4 * 3;
+  has_sessions_ = has_sessions_ && bytes <= kRankStep && spread <= free / 4 * 3;
   size_t stride = has_sessions_ ? kRankStep : window_bytes_;
   char *base = nullptr;
   check_cuda(cudaMalloc(reinterpret_cast<void **>(&base),
                         has_sessions_ ? spread : ranks_.size() * stride));
   loopback_memory_.emplace_back(base, cudaFree);
 
-  for (int r = 0; r < stage_.ranks(); r++) {
+  for (int r = 0; r < harness_.ranks(); r++) {
     Rank &rank = ranks_[r];
     rank.memory = base + r * stride;
-    stage_.Fill(r, rank.memory, 0, has_sessions_ ? bytes : window_bytes_);
+    harness_.Fill(r, rank.memory, 0, has_sessions_ ? bytes : window_bytes_);
     if (!has_sessions_) continue;
 
     ncclWindow_vidmem window{};
     window.lsaFlatBase = base;
     window.stride4G = 1;
     window.lsaRank = window.worldRank = r;
-    loopback_memory_.push_back(stage_.Allocate(r, sizeof window));
+    loopback_memory_.push_back(harness_.Allocate(r, sizeof window));
     rank.window = reinterpret_cast<ncclWindow_t>(loopback_memory_.back().get());
-    stage_.Copy(r, rank.window, &window, sizeof window);
+    harness_.Copy(r, rank.window, &window, sizeof window);
 
     rank.comm.rank = rank.comm.lsaRank = r;
-    rank.comm.nRanks = rank.comm.lsaSize = stage_.ranks();
+    rank.comm.nRanks = rank.comm.lsaSize = harness_.ranks();
     rank.comm.resourceWindow = rank.window;
     rank.comm.resourceWindow_inlined.lsaFlatBase = base;
     rank.comm.resourceWindow_inlined.stride4G = 1;
@@ -153,10 +164,10 @@ void Symmetric::FillByHand() {
 
 char *Symmetric::Flags(int rank, int peer) const {
   char *start = ranks_[peer].memory;
-  if (!stage_.loopback()) {
-    DeviceMemory answer = stage_.Allocate(rank, sizeof start);
-    stage_.Launch(rank, LocateKernel(), {1, 1}, ranks_[rank].window, peer, answer.get());
-    start = stage_.Download<char *>(rank, answer.get(), 1)[0];
+  if (!harness_.loopback()) {
+    DeviceMemory answer = harness_.Allocate(rank, sizeof start);
+    harness_.Launch(rank, LocateKernel(), {1, 1}, ranks_[rank].window, peer, answer.get());
+    start = harness_.Download<char *>(rank, answer.get(), 1)[0];
   }
   return start + 2 * buffer_bytes_;
 }

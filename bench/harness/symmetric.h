@@ -11,22 +11,24 @@
 #include <vector>
 
 #include "bench/harness/harness.h"
-#include "bench/kernels/session.h"
 
 namespace bench {
+
+struct Session;  // its header includes nccl_device.h, which is slow to compile
 
 class Symmetric {
  public:
   static constexpr size_t kFlagBytes = 4096;
 
-  explicit Symmetric(Stage &stage);
+  // Sessions take memory that grows with the square of the rank count, so they are optional.
+  explicit Symmetric(Harness &harness, bool sessions = true);
   ~Symmetric();
   Symmetric(const Symmetric &) = delete;
   Symmetric &operator=(const Symmetric &) = delete;
 
   // Each has room for the longest message, padded to whole blocks.
-  char *input(int rank) const { return ranks_[rank].memory; }
-  char *output(int rank) const { return ranks_[rank].memory + buffer_bytes_; }
+  char *input(int rank) const;
+  char *output(int rank) const { return input(rank) + buffer_bytes_; }
 
   // The address by which rank reaches a peer's flags, which start as zeros. It blocks the host.
   char *Flags(int rank, int peer) const;
@@ -39,12 +41,7 @@ class Symmetric {
   size_t BarrierBytes() const;
 
  private:
-  struct Rank {
-    char *memory;
-    ncclWindow_t window;
-    ncclDevComm comm;
-    ncclLLA2AHandle slots[2];  // for units of 8 and 16 bytes
-  };
+  struct Rank;
 
   int Blocks(size_t unit_bytes) const;
   int Slots(size_t unit_bytes) const;
@@ -52,9 +49,9 @@ class Symmetric {
   void CreateDeviceComms();
   void FillByHand();
 
-  Stage &stage_;
+  Harness &harness_;
   size_t buffer_bytes_, window_bytes_;
-  bool has_sessions_ = true;
+  bool has_sessions_;
   std::vector<Rank> ranks_;
   std::vector<DeviceMemory> loopback_memory_;
 };

@@ -2,8 +2,9 @@
 // Session for NCCL's device API or BareSlots, and then a Job. Tiled and bare ones sum bf16, and the
 // others f32.
 //
-// A round kernel has a thread for each unit of 8 or 16 bytes, and no bounds check. A walking kernel
-// takes a buffer of any length with any resident grid, and a tiled kernel with the planned one.
+// A round kernel has a thread for each unit of 8 or 16 bytes, and no bounds check. A grid-stride
+// kernel takes a buffer of any length with any resident grid, and a tiled kernel with the planned
+// one.
 #ifndef BENCH_KERNELS_KERNELS_H
 #define BENCH_KERNELS_KERNELS_H
 
@@ -25,7 +26,7 @@ struct Job {
   sl_telemetry *telemetry;
 };
 
-// One stage of the hand-written kernel's slots. A block's slot has two stages, each with a row of
+// One buffer of the hand-written kernel's slots. They are double-buffered, and a block has a row of
 // kMaxThreads words for every source.
 struct BareSlots {
   sl_u32 *inbox;
@@ -48,7 +49,7 @@ const void *EntryOf(Function *kernel) {
 }
 
 std::vector<Kernel> RoundKernels();
-std::vector<Kernel> WalkingKernels();
+std::vector<Kernel> SweepKernels();
 std::vector<Kernel> TiledKernels();
 std::vector<Kernel> NcclKernels();
 

@@ -1,4 +1,4 @@
-// The baselines on NCCL's device API. Each is told at compile time all that its rival is told.
+// The baselines on NCCL's device API. Each knows as much at compile time as the kit's kernel.
 
 #ifdef __clang__
 // recvReduce's return type names NCCL's declval, which clang hides from device code.
@@ -47,7 +47,7 @@ __device__ __forceinline__ void LlSession(const Session &session, Job job) {
 
 // The input is already in symmetric memory, so nothing is copied. The second barrier only tells
 // peers that their input has been read, so it needs no fence.
-template <int kRanks, bool kWalks>
+template <int kRanks, bool kGridStride>
 __device__ __forceinline__ void PullBetweenBarriers(const Session &session, Job job) {
   ncclCoopCta block;
   ncclTeam team = TeamOf<kRanks>(session.comm);
@@ -64,7 +64,7 @@ __device__ __forceinline__ void PullBetweenBarriers(const Session &session, Job 
                                              blockIdx.x);
   barrier.sync(block, cuda::memory_order_acquire);
   size_t i = blockIdx.x * blockDim.x + threadIdx.x;
-  if (kWalks) {
+  if (kGridStride) {
     for (; 4 * i < job.count; i += gridDim.x * blockDim.x) pull(i);
   } else {
     pull(i);

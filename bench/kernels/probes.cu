@@ -26,7 +26,7 @@ __device__ __forceinline__ bool Await(const volatile unsigned *word, unsigned va
 
 __global__ void Empty() {}
 
-// Holds the stream until the host has queued every rank's work, and then meets the other ranks.
+// Holds the stream until the host has queued every rank's work, and ends in a barrier.
 __global__ void Start(sl_channel channel, StartSignal *signal, unsigned ticket) {
   if (!Await(&signal->ticket, ticket)) signal->expired = 1;
   sl_round round = sl_begin(channel, 0, SL_SENTINEL);

@@ -18,6 +18,6 @@ namespace bench {
   }
 KERNELS(DEFINE)
 
-std::vector<Kernel> WalkingKernels() { return {KERNELS(BENCH_LIST_KERNEL)}; }
+std::vector<Kernel> SweepKernels() { return {KERNELS(BENCH_LIST_KERNEL)}; }
 
 }  // namespace bench

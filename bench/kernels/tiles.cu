@@ -29,7 +29,7 @@ __device__ __forceinline__ void Route(sl_channel channel, Job job) {
 }
 
 // One-shot with a word for each thread, and nothing that could be left out: it has no deadline,
-// abort, live ranks or bounds, and the host has chosen its stage.
+// abort, live ranks or bounds, and the host has chosen its buffer.
 template <int kRanks, bool kMulticast>
 __device__ __forceinline__ void Bare(BareSlots slots, Job job) {
   constexpr sl_u32 kEmpty = 0xFFFFFFFF;
@@ -57,7 +57,7 @@ __device__ __forceinline__ void Bare(BareSlots slots, Job job) {
 
 }  // namespace
 
-// With a literal number of ranks, two-shot fills a multiprocessor. Otherwise a block may be large.
+// With a compile-time rank count, two-shot fills a multiprocessor. Otherwise a block may be large.
 #define FULL __launch_bounds__(256, 8)
 #define LARGE __launch_bounds__(1024)
 

@@ -8,6 +8,7 @@
 #include "bench/latency/layers.h"
 #include "bench/latency/machine.h"
 #include "bench/latency/options.h"
+#include "bench/latency/plot.h"
 #include "bench/latency/report.h"
 #include "samples/cli/lib/output_file.h"
 #include "samples/cli/lib/require.h"
@@ -16,7 +17,7 @@ namespace bench {
 namespace {
 
 // A contender that can run here. make returns null for a size that it cannot take.
-struct Entrant {
+struct Case {
   std::string name;
   Family family;
   std::function<std::unique_ptr<Call>(size_t bytes)> make;
@@ -44,83 +45,84 @@ Family FamilyOf(const Contender &contender) {
   return contender.transport == Transport::kTiles ? Family::kTiles : Family::kRounds;
 }
 
-void EnterAllReduces(const Options &options, Stage &stage, const Symmetric &memory,
-                     std::vector<Entrant> *entrants, std::vector<std::string> *notes) {
+void AddAllReduces(const Options &options, Harness &harness, const Symmetric &memory,
+                   std::vector<Case> *cases, std::vector<std::string> *notes) {
   for (const Contender &contender : Contenders()) {
     if (!Wants(options, contender.name)) continue;
-    std::string obstacle = Obstacle(contender, stage, memory);
-    if (!obstacle.empty()) {
-      notes->push_back(Format("%s is left out: %s", contender.name, obstacle.c_str()));
+    std::string reason = WhyUnsupported(contender, harness, memory);
+    if (!reason.empty()) {
+      notes->push_back(Format("%s is left out: %s", contender.name, reason.c_str()));
       continue;
     }
-    auto make = [&stage, &memory, &contender](size_t bytes) {
-      return MakeAllReduce(stage, memory, contender, BestKernel(contender, stage.ranks()), bytes);
+    auto make = [&harness, &memory, &contender](size_t bytes) {
+      return MakeAllReduce(harness, memory, contender, BestKernel(contender, harness.ranks()),
+                           bytes);
     };
-    entrants->push_back({contender.name, FamilyOf(contender), make,
-                         "sizes at which it has a resident thread for each unit"});
+    cases->push_back({contender.name, FamilyOf(contender), make,
+                      "sizes at which it has a resident thread for each unit"});
   }
 }
 
-void EnterLayers(const Options &options, Stage &stage, std::vector<Entrant> *entrants) {
+void AddLayers(const Options &options, Harness &harness, std::vector<Case> *cases) {
   std::string taken = Format("1 to %zu tokens of %s", kMaxTokens, SizeName(kTokenBytes).c_str());
   for (bool fused : {true, false}) {
-    auto make = [&stage, fused](size_t bytes) {
-      return TokensIn(bytes) == 0 ? nullptr : MakeNorm(stage, TokensIn(bytes), fused);
+    auto make = [&harness, fused](size_t bytes) {
+      return TokensIn(bytes) == 0 ? nullptr : MakeNorm(harness, TokensIn(bytes), fused);
     };
     const char *name = fused ? "norm_fused" : "norm_unfused";
-    if (Wants(options, name)) entrants->push_back({name, Family::kNorm, make, taken});
+    if (Wants(options, name)) cases->push_back({name, Family::kNorm, make, taken});
   }
-  auto make = [&stage, buffer = std::vector<sl_moe>()](size_t bytes) mutable {
+  auto make = [&harness, buffer = std::vector<sl_moe>()](size_t bytes) mutable {
     if (TokensIn(bytes) == 0) return std::unique_ptr<Call>();
-    if (buffer.empty()) buffer = MakeMoeBuffer(stage);
-    return MakeMoe(stage, buffer, TokensIn(bytes));
+    if (buffer.empty()) buffer = MakeMoeBuffer(harness);
+    return MakeMoe(harness, buffer, TokensIn(bytes));
   };
-  if (Wants(options, "moe")) entrants->push_back({"moe", Family::kMoe, make, taken});
+  if (Wants(options, "moe")) cases->push_back({"moe", Family::kMoe, make, taken});
 }
 
 // The contenders take turns at each size, so that a drifting clock changes their ratios least.
 // Standard error shows whose turn it is, and thus whose a fault is.
-void Sweep(const Options &options, const std::vector<Entrant> &entrants, Stage &stage, Timer &timer,
+void Sweep(const Options &options, const std::vector<Case> &cases, Harness &harness, Timer &timer,
            Results *results) {
-  std::vector<size_t> runs(entrants.size());
+  std::vector<size_t> runs(cases.size());
   for (size_t bytes : options.sizes) {
-    Figure empty = TimeEmptyKernel(stage, timer, results->calls);
+    Figure empty = TimeEmptyKernel(harness, timer, results->calls);
     (void)std::fprintf(stderr, "%s: ", SizeName(bytes).c_str());
-    for (size_t e = 0; e < entrants.size(); e++) {
-      std::unique_ptr<Call> call = entrants[e].make(bytes);
+    for (size_t e = 0; e < cases.size(); e++) {
+      std::unique_ptr<Call> call = cases[e].make(bytes);
       if (call == nullptr) continue;
-      (void)std::fprintf(stderr, "%s ", entrants[e].name.c_str());
+      (void)std::fprintf(stderr, "%s ", cases[e].name.c_str());
       Outcome outcome = timer.Measure(*call, results->calls);
-      results->rows.push_back({entrants[e].name, entrants[e].family, bytes,
+      results->rows.push_back({cases[e].name, cases[e].family, bytes,
                                Summarize(outcome.microseconds), empty, outcome.wrong});
       runs[e]++;
     }
     (void)std::fputc('\n', stderr);
   }
-  for (size_t e = 0; e < entrants.size(); e++) {
+  for (size_t e = 0; e < cases.size(); e++) {
     if (runs[e] == options.sizes.size()) continue;
-    results->notes.push_back(entrants[e].name + " takes only " + entrants[e].sizes_taken);
+    results->notes.push_back(cases[e].name + " takes only " + cases[e].sizes_taken);
   }
 }
 
-Results Run(const Options &options, Stage &stage, const Symmetric &memory) {
-  bool simulated = stage.simulated();
+Results Run(const Options &options, Harness &harness, const Symmetric &memory) {
+  bool simulated = harness.simulated();
   Results results;
-  results.device = stage.device_name();
-  if (!simulated) results.basis = stage.loopback() ? Basis::kLoopback : Basis::kAcrossGpus;
-  results.ranks = stage.ranks();
-  results.multicast = stage.multicast();
+  results.device = harness.device_name();
+  if (!simulated) results.basis = harness.loopback() ? Basis::kLoopback : Basis::kAcrossGpus;
+  results.ranks = harness.ranks();
+  results.multicast = harness.multicast();
   results.calls = options.calls.value_or(simulated ? 1 : 100);
   results.replays = options.replays.value_or(simulated ? 1 : 21);
 
-  Timer timer(stage, options.warm_ups.value_or(simulated ? 0 : 3), results.replays);
-  std::vector<Entrant> entrants;
-  EnterAllReduces(options, stage, memory, &entrants, &results.notes);
-  EnterLayers(options, stage, &entrants);
+  Timer timer(harness, options.warm_ups.value_or(simulated ? 0 : 3), results.replays);
+  std::vector<Case> cases;
+  AddAllReduces(options, harness, memory, &cases, &results.notes);
+  AddLayers(options, harness, &cases);
 
-  results.floor = MeasureFloor(stage, memory, timer);
-  Sweep(options, entrants, stage, timer, &results);
-  if (Wants(options, "local")) results.streaming = MeasureStreaming(stage, timer);
+  results.floor = MeasureFloor(harness, memory, timer);
+  Sweep(options, cases, harness, timer, &results);
+  if (Wants(options, "local")) results.streaming = MeasureStreaming(harness, timer);
   return results;
 }
 
@@ -142,10 +144,6 @@ bool DropSlowSizes(int ranks, std::vector<size_t> *sizes) {
 
 bool Writable(const std::string &path) { return path.empty() || output_file_check(path.c_str()); }
 
-bool Write(const std::string &path, const std::string &text) {
-  return path.empty() || output_file_write(path.c_str(), text.data(), text.size(), "", 0);
-}
-
 exit_status Main(int argc, char **argv) {
   Options options;
   if (!ParseOptions(argc, argv, Names(), &options)) return STATUS_BAD_INPUT;
@@ -161,17 +159,22 @@ exit_status Main(int argc, char **argv) {
     return STATUS_BAD_INPUT;
   }
   bool shortened = Simulated() && DropSlowSizes(ranks, &options.sizes);
-  Stage stage(ranks, options.sizes.back());
-  Symmetric memory(stage);
-  Results results = Run(options, stage, memory);
+  Harness harness(ranks, options.sizes.back());
+  Symmetric memory(harness);
+  Results results = Run(options, harness, memory);
   if (shortened) {
     results.notes.push_back("sizes above " + SizeName(options.sizes.back()) +
                             " are slow to simulate, and are left out: -b asks for one");
   }
 
   bool ok = std::fputs(Text(results).c_str(), stdout) >= 0 && std::fflush(stdout) == 0;
-  ok &= Write(options.json, Json(results));
-  ok &= Write(options.plot, Plot(results));
+  std::string json = Json(results);
+  bool saved = false;
+  if (!options.json.empty()) {
+    saved = output_file_write(options.json.c_str(), json.data(), json.size(), "", 0);
+    ok &= saved;
+  }
+  if (!options.plot.empty()) ok &= WritePlot(options.plot, json, saved);
   if (results.rows.empty() && !Wants(options, "local")) ok = log_error("no contender could run");
   for (const Row &row : results.rows) {
     if (row.wrong == 0) continue;

@@ -23,26 +23,28 @@ float Rounded(float value) { return Widen(Narrow(value)); }
 // Device arrays of tokens, which last as long as the call.
 class Layer : public Call {
  protected:
-  Layer(Stage &stage, unsigned tokens)
-      : stage_(stage), tokens_(tokens), count_(size_t{tokens} * kHidden) {}
+  Layer(Harness &harness, unsigned tokens)
+      : harness_(harness), tokens_(tokens), count_(size_t{tokens} * kHidden) {}
 
   template <typename T = sl_pack>
   T *Array(int rank) {
-    memory_.push_back(stage_.Allocate(rank, count_ * sizeof(Bf16)));
+    memory_.push_back(harness_.Allocate(rank, count_ * sizeof(Bf16)));
     return reinterpret_cast<T *>(memory_.back().get());
   }
 
   void MakeUp(int rank, const void *to, uint64_t seed, int source) const {
     std::vector<Bf16> values(count_);
-    for (size_t i = 0; i < count_; i++) values[i] = Narrow(MadeUp(seed, source, i));
-    stage_.Upload(rank, const_cast<void *>(to), values);
+    for (size_t i = 0; i < count_; i++) values[i] = Narrow(TestValue(seed, source, i));
+    harness_.Upload(rank, const_cast<void *>(to), values);
   }
 
-  void Spoil(int rank, void *array) const { stage_.Fill(rank, array, 0xFF, count_ * sizeof(Bf16)); }
+  void Spoil(int rank, void *array) const {
+    harness_.Fill(rank, array, 0xFF, count_ * sizeof(Bf16));
+  }
 
   size_t Differences(int rank, const void *array, const std::vector<float> &expected,
                      float tolerance) const {
-    std::vector<Bf16> got = stage_.Download<Bf16>(rank, array, count_);
+    std::vector<Bf16> got = harness_.Download<Bf16>(rank, array, count_);
     size_t wrong = 0;
     for (size_t i = 0; i < count_; i++) {
       wrong += !(std::fabs(Widen(got[i]) - expected[i]) <= tolerance * std::fabs(expected[i]));
@@ -50,7 +52,7 @@ class Layer : public Call {
     return wrong;
   }
 
-  Stage &stage_;
+  Harness &harness_;
   unsigned tokens_;
   size_t count_;
 
@@ -60,19 +62,19 @@ class Layer : public Call {
 
 class Norm : public Layer {
  public:
-  Norm(Stage &stage, unsigned tokens, bool fused)
-      : Layer(stage, tokens), fused_(fused), kernels_(Layers(stage.ranks())) {
-    sl_workload work = stage.Workload(SL_FORM_AUTO);
+  Norm(Harness &harness, unsigned tokens, bool fused)
+      : Layer(harness, tokens), fused_(fused), kernels_(Layers(harness.ranks())) {
+    sl_workload work = harness.Workload(SL_FORM_AUTO);
     work.max_bytes = std::min(work.max_bytes / kTokenBytes, sl_u64{kMaxTokens}) * kTokenBytes;
     work.row_bytes = fused ? kTokenBytes : 0;
-    channels_ = stage.Planned(fused ? "norm_fused" : "norm_unfused", work).data();
-    work.kernel = fused ? kernels_.one_shot : KernelOf("tiled_one_shot", stage.ranks())->entry;
+    channels_ = harness.Planned(fused ? "norm_fused" : "norm_unfused", work).data();
+    work.kernel = fused ? kernels_.one_shot : KernelOf("tiled_one_shot", harness.ranks())->entry;
     work.two_shot_kernel =
-        fused ? kernels_.two_shot : KernelOf("tiled_two_shot", stage.ranks())->entry;
-    if (!fused && stage.loopback()) work.sharers++;  // leaves room for the norm's blocks
-    plan_ = stage.Plan(work, tokens * kTokenBytes);
-    stage.Resident(kernels_.norm, {1, kPacks});
-    for (int r = 0; r < stage.ranks(); r++) {
+        fused ? kernels_.two_shot : KernelOf("tiled_two_shot", harness.ranks())->entry;
+    if (!fused && harness.loopback()) work.sharers++;  // leaves room for the norm's blocks
+    plan_ = harness.Plan(work, tokens * kTokenBytes);
+    harness.Resident(kernels_.norm, {1, kPacks});
+    for (int r = 0; r < harness.ranks(); r++) {
       jobs_.push_back({Array(r),
                        Array(r),
                        {tokens,
@@ -90,7 +92,7 @@ class Norm : public Layer {
 
   void Prepare(bool) override {
     seed_ = FreshSeed();
-    for (int r = 0; r < stage_.ranks(); r++) {
+    for (int r = 0; r < harness_.ranks(); r++) {
       MakeUp(r, jobs_[r].in, seed_, r);
       MakeUp(r, jobs_[r].norm.residual, seed_, kResidual);
       MakeUp(r, jobs_[r].norm.gain, seed_, kGain);
@@ -101,13 +103,13 @@ class Norm : public Layer {
 
   void Enqueue() override {
     Grid grid{plan_.blocks, plan_.threads};
-    for (int r = 0; r < stage_.ranks(); r++) {
+    for (int r = 0; r < harness_.ranks(); r++) {
       if (fused_) {
-        stage_.Launch(r, plan_.kernel, grid, channels_[r], jobs_[r]);
+        harness_.Launch(r, plan_.kernel, grid, channels_[r], jobs_[r]);
       } else {
-        stage_.Launch(r, plan_.kernel, grid, channels_[r],
-                      Job{jobs_[r].in, jobs_[r].sum, count_, 0, nullptr});
-        stage_.Launch(r, kernels_.norm, {tokens_, kPacks}, jobs_[r]);
+        harness_.Launch(r, plan_.kernel, grid, channels_[r],
+                        Job{jobs_[r].in, jobs_[r].sum, count_, 0, nullptr});
+        harness_.Launch(r, kernels_.norm, {tokens_, kPacks}, jobs_[r]);
       }
     }
   }
@@ -116,16 +118,16 @@ class Norm : public Layer {
     std::vector<float> residual(count_), out(count_), squares(tokens_);
     for (size_t i = 0; i < count_; i++) {
       float sum = 0;
-      for (int r = 0; r < stage_.ranks(); r++) sum += MadeUp(seed_, r, i);
-      residual[i] = Rounded(Rounded(sum) + MadeUp(seed_, kResidual, i));
+      for (int r = 0; r < harness_.ranks(); r++) sum += TestValue(seed_, r, i);
+      residual[i] = Rounded(Rounded(sum) + TestValue(seed_, kResidual, i));
       squares[i / kHidden] += residual[i] * residual[i];
     }
     for (size_t i = 0; i < count_; i++) {
       float rms = std::sqrt(squares[i / kHidden] / kHidden + kEpsilon);
-      out[i] = residual[i] / rms * MadeUp(seed_, kGain, i % kHidden);
+      out[i] = residual[i] / rms * TestValue(seed_, kGain, i % kHidden);
     }
     size_t wrong = 0;
-    for (int r = 0; r < stage_.ranks(); r++) {
+    for (int r = 0; r < harness_.ranks(); r++) {
       wrong += Differences(r, jobs_[r].norm.residual_out, residual, 0);
       wrong +=
           Differences(r, jobs_[r].norm.out, out, 0x1p-8f + 1e-3f);  // bf16's rounding, and fp32's
@@ -134,7 +136,7 @@ class Norm : public Layer {
   }
 
  private:
-  static constexpr int kResidual = SL_MAX_RANKS, kGain = SL_MAX_RANKS + 1;  // for MadeUp
+  static constexpr int kResidual = SL_MAX_RANKS, kGain = SL_MAX_RANKS + 1;  // for TestValue
 
   bool fused_;
   LayerKernels kernels_;
@@ -147,18 +149,19 @@ class Norm : public Layer {
 // Each choice is of any expert with equal chance.
 class Moe : public Layer {
  public:
-  Moe(Stage &stage, const std::vector<sl_moe> &buffer, unsigned tokens) : Layer(stage, tokens) {
+  Moe(Harness &harness, const std::vector<sl_moe> &buffer, unsigned tokens)
+      : Layer(harness, tokens) {
     constexpr unsigned kMostPerExpert = 64;
-    LayerKernels kernels = Layers(stage.ranks());
+    LayerKernels kernels = Layers(harness.ranks());
     Grid slices{tokens * kSlices, kMoeThreads};
-    Grid rows{stage.ranks() * tokens + kLocalExperts, kMoeThreads};
+    Grid rows{harness.ranks() * tokens + kLocalExperts, kMoeThreads};
     steps_ = {{kernels.send, slices},
-              {kernels.receive, {stage.Resident(kernels.receive, rows), kMoeThreads}},
+              {kernels.receive, {harness.Resident(kernels.receive, rows), kMoeThreads}},
               {kernels.expert,
                {kLocalExperts * std::min(2 * slices.blocks, kMostPerExpert), kMoeThreads}},
-              {kernels.combine, {stage.Resident(kernels.combine, slices), kMoeThreads}}};
-    for (const auto &[kernel, grid] : steps_) stage.Resident(kernel, grid);
-    for (int r = 0; r < stage.ranks(); r++) {
+              {kernels.combine, {harness.Resident(kernels.combine, slices), kMoeThreads}}};
+    for (const auto &[kernel, grid] : steps_) harness.Resident(kernel, grid);
+    for (int r = 0; r < harness.ranks(); r++) {
       jobs_.push_back({buffer[r], tokens, Array<int>(r), Array<float>(r), Array(r), Array(r)});
     }
   }
@@ -167,13 +170,13 @@ class Moe : public Layer {
     seed_ = FreshSeed();
     std::vector<int> ids(size_t{tokens_} * kTopK);
     std::vector<float> weights(ids.size());
-    for (int r = 0; r < stage_.ranks(); r++) {
+    for (int r = 0; r < harness_.ranks(); r++) {
       for (size_t choice = 0; choice < ids.size(); choice++) {
         ids[choice] = Id(r, choice);
         weights[choice] = Weight(choice);
       }
-      stage_.Upload(r, const_cast<int *>(jobs_[r].ids), ids);
-      stage_.Upload(r, const_cast<float *>(jobs_[r].weights), weights);
+      harness_.Upload(r, const_cast<int *>(jobs_[r].ids), ids);
+      harness_.Upload(r, const_cast<float *>(jobs_[r].weights), weights);
       MakeUp(r, jobs_[r].in, seed_, r);
       Spoil(r, jobs_[r].out);
     }
@@ -181,16 +184,16 @@ class Moe : public Layer {
 
   void Enqueue() override {
     for (const auto &[kernel, grid] : steps_) {
-      for (int r = 0; r < stage_.ranks(); r++) stage_.Launch(r, kernel, grid, jobs_[r]);
+      for (int r = 0; r < harness_.ranks(); r++) harness_.Launch(r, kernel, grid, jobs_[r]);
     }
   }
 
   size_t CountWrong(size_t) override {
     size_t wrong = 0;
     std::vector<float> out(count_);
-    for (int r = 0; r < stage_.ranks(); r++) {
+    for (int r = 0; r < harness_.ranks(); r++) {
       for (size_t i = 0; i < count_; i++) {
-        float sum = 0, x = MadeUp(seed_, r, i);
+        float sum = 0, x = TestValue(seed_, r, i);
         for (size_t choice = i / kHidden * kTopK, k = 0; k < kTopK; choice++, k++) {
           sum += Weight(choice) * Rounded(x * static_cast<float>(Id(r, choice) + 1));
         }
@@ -203,8 +206,7 @@ class Moe : public Layer {
 
  private:
   int Id(int rank, size_t choice) const {
-    return static_cast<int>((Scrambled(seed_, rank, count_ + choice) >> 32) %
-                            jobs_[rank].moe.experts);
+    return static_cast<int>((Hash(seed_, rank, count_ + choice) >> 32) % jobs_[rank].moe.experts);
   }
   static float Weight(size_t choice) { return static_cast<float>(choice % kTopK + 1) / 32; }
 
@@ -219,23 +221,24 @@ unsigned TokensIn(size_t bytes) {
   return bytes % kTokenBytes == 0 && bytes <= kMaxTokens * kTokenBytes ? bytes / kTokenBytes : 0;
 }
 
-std::unique_ptr<Call> MakeNorm(Stage &stage, unsigned tokens, bool fused) {
-  return std::make_unique<Norm>(stage, tokens, fused);
+std::unique_ptr<Call> MakeNorm(Harness &harness, unsigned tokens, bool fused) {
+  return std::make_unique<Norm>(harness, tokens, fused);
 }
 
-std::vector<sl_moe> MakeMoeBuffer(Stage &stage) {
+std::vector<sl_moe> MakeMoeBuffer(Harness &harness) {
   sl_moe_config config{};
-  config.max_tokens = std::min(stage.most_bytes() / kTokenBytes, kMaxTokens);
+  config.max_tokens = std::min(harness.most_bytes() / kTokenBytes, kMaxTokens);
   config.hidden = kHidden;
-  config.experts = kLocalExperts * stage.ranks();
+  config.experts = kLocalExperts * harness.ranks();
   config.top_k = kTopK;
   config.type = SL_BF16;
   config.timeout_ms = kTimeoutMs;
-  return stage.Moe(config);
+  return harness.Moe(config);
 }
 
-std::unique_ptr<Call> MakeMoe(Stage &stage, const std::vector<sl_moe> &buffer, unsigned tokens) {
-  return std::make_unique<Moe>(stage, buffer, tokens);
+std::unique_ptr<Call> MakeMoe(Harness &harness, const std::vector<sl_moe> &buffer,
+                              unsigned tokens) {
+  return std::make_unique<Moe>(harness, buffer, tokens);
 }
 
 }  // namespace bench

@@ -17,11 +17,11 @@ constexpr size_t kMaxTokens = 256;
 // The tokens in a message, or 0 unless they are whole and at most kMaxTokens.
 unsigned TokensIn(size_t bytes);
 
-std::unique_ptr<Call> MakeNorm(Stage &stage, unsigned tokens, bool fused);
+std::unique_ptr<Call> MakeNorm(Harness &harness, unsigned tokens, bool fused);
 
-// A buffer for the stage's longest message.
-std::vector<sl_moe> MakeMoeBuffer(Stage &stage);
-std::unique_ptr<Call> MakeMoe(Stage &stage, const std::vector<sl_moe> &buffer, unsigned tokens);
+// A buffer for the harness's longest message.
+std::vector<sl_moe> MakeMoeBuffer(Harness &harness);
+std::unique_ptr<Call> MakeMoe(Harness &harness, const std::vector<sl_moe> &buffer, unsigned tokens);
 
 }  // namespace bench
 

@@ -9,11 +9,11 @@
 namespace bench {
 
 // The microseconds for each node of a graph of `calls` empty kernels on every rank.
-Figure TimeEmptyKernel(Stage &stage, Timer &timer, size_t calls);
+Figure TimeEmptyKernel(Harness &harness, Timer &timer, size_t calls);
 
-// Both complain and exit if a probe's result is wrong.
-Floor MeasureFloor(Stage &stage, const Symmetric &memory, Timer &timer);
-Streaming MeasureStreaming(Stage &stage, Timer &timer);
+// Both log an error and exit if a probe's result is wrong.
+Floor MeasureFloor(Harness &harness, const Symmetric &memory, Timer &timer);
+Streaming MeasureStreaming(Harness &harness, Timer &timer);
 
 }  // namespace bench
 

@@ -6,6 +6,7 @@
 #include <cctype>
 #include <cstdlib>
 #include <cstring>
+#include <map>
 #include <sstream>
 
 #include "samples/cli/lib/flags.h"
@@ -16,14 +17,11 @@ namespace {
 
 constexpr size_t kMostBytes = size_t{1} << 30, kMostSizes = 1000;
 
-// A flag with a value and two names.
-struct Either {
-  flag brief, full;
-
-  Either(const char *brief_name, const char *full_name)
-      : brief{brief_name, true, nullptr}, full{full_name, true, nullptr} {}
-  const flag *given() const { return full.text != nullptr ? &full : &brief; }
-};
+// nccl-tests' flags, by both of their names.
+constexpr const char *kAliases[][2] = {
+    {"-b", "--minbytes"}, {"-e", "--maxbytes"}, {"-i", "--stepbytes"},    {"-f", "--stepfactor"},
+    {"-g", "--ngpus"},    {"-n", "--iters"},    {"-w", "--warmup_iters"}, {"-G", "--cudagraph"},
+    {"-d", "--datatype"}, {"-o", "--op"},       {"-J", "--output_file"}};
 
 bool Bytes(const flag *f, size_t *bytes) {
   if (f->text == nullptr) return true;
@@ -41,9 +39,8 @@ bool Bytes(const flag *f, size_t *bytes) {
   return true;
 }
 
-bool Integer(const Either &either, size_t least, size_t most, std::optional<size_t> *value) {
-  if (either.given()->text == nullptr) return true;
-  return flag_integer(either.given(), least, most, &value->emplace());
+bool Integer(const flag *f, size_t least, size_t most, std::optional<size_t> *value) {
+  return f->text == nullptr || flag_integer(f, least, most, &value->emplace());
 }
 
 bool Sizes(const flag *begin, const flag *end, const flag *step, const flag *factor,
@@ -94,37 +91,37 @@ std::string Usage(const std::vector<std::string> &names) {
       "  -d, --datatype float    the only value: each contender has its own type\n"
       "  -o, --op sum            the only operation\n"
       "  -J, --output_file FILE  writes the results as JSON\n"
-      "  --plot FILE             writes them as an SVG\n"
+      "  --plot FILE             draws them as an SVG, with the matplotlib of $SLUICE_PYTHON\n"
+      "                          or python3\n"
       "  --only NAME,...         what to run (default: all but atomic):";
   for (size_t i = 0; i < names.size(); i++) text += (i % 6 == 0 ? "\n      " : " ") + names[i];
   return text + "\n";
 }
 
 bool ParseOptions(int argc, char **argv, const std::vector<std::string> &names, Options *options) {
-  Either begin("-b", "--minbytes"), end("-e", "--maxbytes"), step("-i", "--stepbytes");
-  Either factor("-f", "--stepfactor"), ranks("-g", "--ngpus"), calls("-n", "--iters");
-  Either warm_ups("-w", "--warmup_iters"), replays("-G", "--cudagraph");
-  Either type("-d", "--datatype"), op("-o", "--op"), json("-J", "--output_file");
   flag plot = {"--plot", true, nullptr}, only = {"--only", true, nullptr};
   flag help = {"--help", false, nullptr};
+  std::map<std::string, flag> flags;
   std::vector<flag *> known = {&plot, &only, &help};
-  for (Either *either :
-       {&begin, &end, &step, &factor, &ranks, &calls, &warm_ups, &replays, &type, &op, &json}) {
-    known.insert(known.end(), {&either->brief, &either->full});
+  for (const auto &pair : kAliases) {
+    for (const char *name : pair) known.push_back(&(flags[name] = {name, true, nullptr}));
   }
   known.push_back(nullptr);
   if (!flags_parse(argc, argv, known.data())) return false;
+  for (const auto &[brief, full] : kAliases) {
+    if (flags[full].text != nullptr) flags[brief] = flags[full];
+  }
 
   options->help = help.text != nullptr;
-  if (json.given()->text != nullptr) options->json = json.given()->text;
+  if (flags["-J"].text != nullptr) options->json = flags["-J"].text;
   if (plot.text != nullptr) options->plot = plot.text;
   int choice = 0;
-  return Sizes(begin.given(), end.given(), step.given(), factor.given(), &options->sizes) &&
-         Integer(ranks, 2, SL_MAX_RANKS, &options->ranks) &&
-         Integer(calls, 1, 10000, &options->calls) &&
-         Integer(warm_ups, 0, 10000, &options->warm_ups) &&
-         Integer(replays, 1, 10000, &options->replays) &&
-         flag_choice(type.given(), "float", &choice) && flag_choice(op.given(), "sum", &choice) &&
+  return Sizes(&flags["-b"], &flags["-e"], &flags["-i"], &flags["-f"], &options->sizes) &&
+         Integer(&flags["-g"], 2, SL_MAX_RANKS, &options->ranks) &&
+         Integer(&flags["-n"], 1, 10000, &options->calls) &&
+         Integer(&flags["-w"], 0, 10000, &options->warm_ups) &&
+         Integer(&flags["-G"], 1, 10000, &options->replays) &&
+         flag_choice(&flags["-d"], "float", &choice) && flag_choice(&flags["-o"], "sum", &choice) &&
          Names(only, names, &options->only);
 }
 

@@ -21,7 +21,7 @@ struct Options {
 // names are those that --only takes.
 std::string Usage(const std::vector<std::string> &names);
 
-// Complains and returns false if the command line is bad.
+// Logs the error and returns false if the command line is bad.
 bool ParseOptions(int argc, char **argv, const std::vector<std::string> &names, Options *options);
 
 }  // namespace bench

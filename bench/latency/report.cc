@@ -3,6 +3,7 @@
 #include <cmath>
 #include <cstdarg>
 #include <cstdio>
+#include <nlohmann/json.hpp>
 
 namespace bench {
 namespace {
@@ -97,36 +98,14 @@ std::string Findings(const Results &results) {
   return text;
 }
 
-std::string Quoted(const std::string &text) {
-  std::string quoted = "\"";
-  for (unsigned char c : text) {
-    quoted += c < ' ' || c == '"' || c == '\\' ? Format("\\u%04x", c) : Format("%c", c);
-  }
-  return quoted + "\"";
+bool IsBaseline(Family family) {
+  return family == Family::kBare || family == Family::kLlSession || family == Family::kBarrier ||
+         family == Family::kNccl;
 }
 
-std::string Number(Figure value) { return std::isfinite(value) ? Format("%.6g", value) : "null"; }
-
-std::string Joined(const std::vector<std::string> &items) {
-  std::string joined;
-  for (const std::string &item : items) joined += (joined.empty() ? "" : ", ") + item;
-  return joined;
-}
-
-using Members = std::vector<std::pair<std::string, std::string>>;
-
-std::string Object(const Members &members) {
-  std::vector<std::string> items;
-  for (const auto &[key, value] : members) items.push_back(Quoted(key) + ": " + value);
-  return "{" + Joined(items) + "}";
-}
-
-template <typename T, typename Write>
-std::string List(const std::vector<T> &values, Write write) {
-  std::vector<std::string> items;
-  items.reserve(values.size());
-  for (const T &value : values) items.push_back(write(value));
-  return "[" + Joined(items) + "]";
+std::string Caption(const Results &results) {
+  return Format("%s: %d ranks on %s, %s multicast", BasisName(results.basis), results.ranks,
+                results.device.c_str(), results.multicast ? "with" : "without");
 }
 
 }  // namespace
@@ -149,11 +128,6 @@ std::string SizeName(size_t bytes) {
   return Format("%zu %s", bytes, units[unit]);
 }
 
-std::string Caption(const Results &results) {
-  return Format("%s: %d ranks on %s, %s multicast", BasisName(results.basis), results.ranks,
-                results.device.c_str(), results.multicast ? "with" : "without");
-}
-
 std::string Text(const Results &results) {
   bool timed = results.basis != Basis::kSimulated;
   std::string text = "# " + Caption(results) + "\n";
@@ -164,42 +138,42 @@ std::string Text(const Results &results) {
 }
 
 std::string Json(const Results &results) {
-  using std::to_string;
-  auto row_object = [&](const Row &row) {
-    Members members = {{"name", Quoted(row.name)},
-                       {"size", to_string(row.bytes)},
-                       {"count", to_string(Count(row))},
-                       {"type", Quoted(TypeName(row))},
-                       {"wrong", to_string(row.wrong)}};
-    for (const Column &c : Columns(results, row)) members.emplace_back(c.key, Number(c.value));
-    return Object(members);
-  };
-  auto crossover_object = [](const Crossover &c) {
-    return Object({{"first", Quoted(c.first)},
-                   {"second", Quoted(c.second)},
-                   {"from", c.from == 0 ? "null" : to_string(c.from)}});
-  };
-  auto target_object = [](const Target &t) {
-    return Object({{"what", Quoted(t.what)},
-                   {"value", Number(t.value)},
-                   {t.at_least ? "at_least" : "at_most", Number(t.goal)}});
-  };
-  return Object({{"basis", Quoted(BasisName(results.basis))},
-                 {"device", Quoted(results.device)},
-                 {"ranks", to_string(results.ranks)},
-                 {"multicast", results.multicast ? "true" : "false"},
-                 {"calls", to_string(results.calls)},
-                 {"replays", to_string(results.replays)},
-                 {"floor_us", Number(results.floor.AllReduce())},
-                 {"l2_round_trip_us", Number(results.floor.round_trip)},
-                 {"remote_store_us", Number(results.floor.RemoteStore())},
-                 {"copy_gbps", Number(results.streaming.copy)},
-                 {"masked_gbps", Number(results.streaming.masked)},
-                 {"rows", List(results.rows, row_object)},
-                 {"crossovers", List(Crossovers(results), crossover_object)},
-                 {"targets", List(Targets(results), target_object)},
-                 {"notes", List(results.notes, Quoted)}}) +
-         "\n";
+  using Value = nlohmann::ordered_json;  // which writes NaN as null
+  Value rows = Value::array(), crossovers = Value::array(), targets = Value::array();
+  for (const Row &row : results.rows) {
+    rows.push_back({{"name", row.name},
+                    {"size", row.bytes},
+                    {"count", Count(row)},
+                    {"type", TypeName(row)},
+                    {"wrong", row.wrong}});
+    for (const Column &column : Columns(results, row)) rows.back()[column.key] = column.value;
+    rows.back()["baseline"] = IsBaseline(row.family);
+  }
+  for (const Crossover &c : Crossovers(results)) {
+    crossovers.push_back({{"first", c.first},
+                          {"second", c.second},
+                          {"from", c.from == 0 ? Value() : Value(c.from)}});
+  }
+  for (const Target &t : Targets(results)) {
+    targets.push_back(
+        {{"what", t.what}, {"value", t.value}, {t.at_least ? "at_least" : "at_most", t.goal}});
+  }
+  Value json = {{"basis", BasisName(results.basis)},
+                {"device", results.device},
+                {"ranks", results.ranks},
+                {"multicast", results.multicast},
+                {"calls", results.calls},
+                {"replays", results.replays},
+                {"floor_us", results.floor.AllReduce()},
+                {"l2_round_trip_us", results.floor.round_trip},
+                {"remote_store_us", results.floor.RemoteStore()},
+                {"copy_gbps", results.streaming.copy},
+                {"masked_gbps", results.streaming.masked},
+                {"rows", rows},
+                {"crossovers", crossovers},
+                {"targets", targets},
+                {"notes", results.notes}};
+  return json.dump(-1, ' ', false, Value::error_handler_t::replace) + "\n";
 }
 
 }  // namespace bench

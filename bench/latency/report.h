@@ -1,4 +1,4 @@
-// A run's results as text, JSON and a plot. What was not measured is a dash, null or left out.
+// A run's results as text and JSON. What was not measured is a dash, null or left out.
 #ifndef BENCH_LATENCY_REPORT_H
 #define BENCH_LATENCY_REPORT_H
 
@@ -13,12 +13,6 @@ std::string Text(const Results &results);
 
 // One object, on one line.
 std::string Json(const Results &results);
-
-// An SVG of latency against size, on logarithmic axes.
-std::string Plot(const Results &results);
-
-// Such as "measured in loopback: 2 ranks on one NVIDIA H100, without multicast".
-std::string Caption(const Results &results);
 
 // Such as "8 B" or "256 KiB".
 std::string SizeName(size_t bytes);

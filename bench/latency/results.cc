@@ -9,19 +9,20 @@ namespace bench {
 namespace {
 
 // The second of each is expected to win at the larger sizes.
-constexpr std::pair<const char *, const char *> kRivals[] = {{"tiled_one_shot", "tiled_two_shot"},
-                                                             {"tiled", "in_switch"},
-                                                             {"tiled", "nccl"},
-                                                             {"ll8", "sentinel"},
-                                                             {"ll8", "ll8_mc"},
-                                                             {"sentinel", "sentinel_mc"},
-                                                             {"one_shot", "two_shot"},
-                                                             {"two_shot", "atomic"},
-                                                             {"two_shot", "in_switch"},
-                                                             {"two_shot", "barrier_walk"},
-                                                             {"two_shot", "nccl"},
-                                                             {"in_switch", "nccl"},
-                                                             {"norm_fused", "norm_unfused"}};
+constexpr std::pair<const char *, const char *> kCrossoverPairs[] = {
+    {"tiled_one_shot", "tiled_two_shot"},
+    {"tiled", "in_switch"},
+    {"tiled", "nccl"},
+    {"ll8", "sentinel"},
+    {"ll8", "ll8_mc"},
+    {"sentinel", "sentinel_mc"},
+    {"one_shot", "two_shot"},
+    {"two_shot", "atomic"},
+    {"two_shot", "in_switch"},
+    {"two_shot", "barrier_walk"},
+    {"two_shot", "nccl"},
+    {"in_switch", "nccl"},
+    {"norm_fused", "norm_unfused"}};
 
 // Interpolates between the two nearest samples.
 double Percentile(const std::vector<double> &sorted, double share) {
@@ -101,7 +102,7 @@ Derived Derive(const Results &results, const Row &row) {
 
 std::vector<Crossover> Crossovers(const Results &results) {
   std::vector<Crossover> found;
-  for (const auto &[first, second] : kRivals) {
+  for (const auto &[first, second] : kCrossoverPairs) {
     Crossover crossover{first, second, 0, 0, 0};
     for (size_t bytes : results.Sizes()) {
       Figure lead = results.Latency(first, bytes) - results.Latency(second, bytes);

@@ -17,7 +17,7 @@ struct Outcome {
 
 class Timer {
  public:
-  Timer(Stage &stage, size_t warm_ups, size_t replays);
+  Timer(Harness &harness, size_t warm_ups, size_t replays);
   ~Timer();
   Timer(const Timer &) = delete;
   Timer &operator=(const Timer &) = delete;
@@ -35,7 +35,7 @@ class Timer {
   void Capture(Call &call, size_t calls);
   double ReplayMicroseconds();
 
-  Stage &stage_;
+  Harness &harness_;
   size_t warm_ups_, replays_;
   std::vector<Rank> ranks_;
   StartSignal *signal_ = nullptr;

@@ -4,6 +4,7 @@ The exit status is 1 if a budget is missed, and 2 if something could not be coun
 """
 
 import argparse
+import os
 import re
 import subprocess
 import sys
@@ -32,9 +33,17 @@ PLANNED += ["tiled_one_shot_0", "tiled_router_0", "tiled_two_shot_0"]
 PAIRED = list(dict.fromkeys(s for pair in ROUNDS.items() for s in pair))
 UNMASKED = [*PAIRED, "barrier_8", "barrier_0", "one_shot_0", "two_shot_0"]
 MASKING = [*MASKED, "router_if_8", "router_telemetry_8", "router_telemetry_if_8"]
-RIVALS = ["one_shot_0", "two_shot_0", "session16_0", "barrier_0"]
+COMPETITORS = ["one_shot_0", "two_shot_0", "session16_0", "barrier_0"]
 ONE_WAY_BYTES = 16384
 COMPARED = (72, 9216)
+RESULTS = "bench/RESULTS.md"
+PREAMBLE = """# Counted results
+
+`./bazelw run //bench:codegen -- --write` writes this page. The figures are counts, not times.
+[Performance](../docs/performance.md) has the method.
+
+## Tables
+"""
 
 
 def cell(value: object) -> str:
@@ -53,15 +62,20 @@ def message(symbol: str, ranks: int) -> int:
     return 256 if "one_shot" in symbol else max(4096, 128 * ranks)
 
 
+def count_domain(simulator: Simulator, ranks: int) -> dict[str, Run]:
+    """Kernels with the same message share a process, whose set-up is the larger cost."""
+    runs: dict[str, Run] = {}
+    for size in {message(symbol, ranks) for symbol in DEPTHS}:
+        runs |= simulator.run([s for s in DEPTHS if message(s, ranks) == size], ranks, size)
+    return runs
+
+
 def count(simulator: Simulator) -> Counts:
     return Counts(
         sass={symbol: read_sass(symbol) for symbol in PLANNED + UNMASKED + MASKING},
         clean=simulator.run(UNMASKED + MASKING),
         corrupt=simulator.run(MASKING, corrupt=True),
-        domains={
-            ranks: {s: simulator.run([s], ranks, message(s, ranks))[s] for s in DEPTHS}
-            for ranks in DOMAINS
-        },
+        domains={ranks: count_domain(simulator, ranks) for ranks in DOMAINS},
         one_way=simulator.run(ONE_WAY, size=ONE_WAY_BYTES),
         unicast=simulator.run(UNICAST, ranks=RANKS + 3, multicast=False),
     )
@@ -93,8 +107,8 @@ def domain_table(counts: Counts) -> str:
     return traffic_table("Traffic", runs)
 
 
-def rival_table(simulator: Simulator, ranks: int, size: int) -> str:
-    runs = simulator.run(["tiled_two_shot_0", *RIVALS], ranks, size)
+def large_domain_table(simulator: Simulator, ranks: int, size: int) -> str:
+    runs = simulator.run(["tiled_two_shot_0", *COMPETITORS], ranks, size)
     return traffic_table("On a large domain", [(s, ranks, size, run) for s, run in runs.items()])
 
 
@@ -161,11 +175,16 @@ def main() -> int:
     parser = argparse.ArgumentParser(prog="codegen", description=__doc__)
     for name in ["simulator", "driver", "nvcc", "nccl_header"]:
         parser.add_argument(name, type=Path, help=argparse.SUPPRESS)  # from Bazel
-    parser.add_argument(
+    mode = parser.add_mutually_exclusive_group()
+    mode.add_argument(
         "--quick", action="store_true", help="leaves out the large domain and compile time"
     )
+    mode.add_argument("--write", action="store_true", help=f"also writes the tables to {RESULTS}")
     parser.add_argument("--path", metavar="KERNEL", help="prints only a kernel's first-poll path")
     options = parser.parse_args()
+    checkout = os.environ.get("BUILD_WORKSPACE_DIRECTORY", "")
+    if options.write and (options.path or not checkout):
+        parser.error("--write needs ./bazelw run, and does not go with --path")
     simulator = Simulator(options.simulator, options.driver)
 
     try:
@@ -179,13 +198,16 @@ def main() -> int:
             return 0
         counts = count(simulator)
         found = checks(counts)
-        print(heading(options.nvcc, options.nccl_header))
-        tables = [budget_table(found), planned_table(counts), domain_table(counts)]
-        print(*tables, kernel_table(counts), masking_table(counts), sep="\n", flush=True)
+        parts = [heading(options.nvcc, options.nccl_header), budget_table(found)]
+        parts += [f(counts) for f in (planned_table, domain_table, kernel_table, masking_table)]
+        print(*parts, sep="\n", flush=True)
         if not options.quick:
-            print(rival_table(simulator, *COMPARED), flush=True)
-            print(compile_table(options.nvcc, options.nccl_header.parent, repeats=3))
-    except (ValueError, subprocess.CalledProcessError) as error:
+            parts.append(large_domain_table(simulator, *COMPARED))
+            parts.append(compile_table(options.nvcc, options.nccl_header.parent, repeats=3))
+            print(*parts[-2:], sep="\n")
+        if options.write:
+            Path(checkout, RESULTS).write_text("\n".join([PREAMBLE, *parts]))
+    except (OSError, ValueError, subprocess.CalledProcessError) as error:
         print(f"error: {error}", file=sys.stderr)
         return 2
     return judge(found)

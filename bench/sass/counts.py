@@ -18,7 +18,7 @@ from tests.codegen.listing import Kernel, kernels
 ARCHITECTURE = "sm_90"
 RANKS = 8
 BYTES = 512
-WALKS = ("one_shot", "two_shot")  # their paths depend on the message and on the thread's role
+SWEEPS = ("one_shot", "two_shot")  # their paths depend on the message and on the thread's role
 TILED = ("tiled", "bare", "norm")
 
 
@@ -64,9 +64,9 @@ def route(symbol: str, ranks: int) -> Route:
     if symbol.startswith("barrier"):  # a thread signals one peer and waits for it, twice
         return first_poll_route(code, Work(sends=1, polls=2, stores=3, adds=adds), bits=32)
     lines = 2 if symbol.startswith("session16") else 1
-    rearms = 0 if "ll8" in symbol or "session" in symbol else ranks
+    resets = 0 if "ll8" in symbol or "session" in symbol else ranks
     sends = lines * (1 if "_mc_" in symbol else ranks)
-    return first_poll_route(code, Work(sends, lines * ranks, rearms + 2, adds))
+    return first_poll_route(code, Work(sends, lines * ranks, resets + 2, adds))
 
 
 def size_of(kernel: Kernel) -> int:
@@ -80,7 +80,7 @@ def read_sass(symbol: str, ranks: int = RANKS) -> Sass:
     if symbol.startswith(TILED):
         found = stretches(symbol, kernel.code)
         path, before_send = found.from_poll, found.to_send
-    elif not symbol.startswith(WALKS):
+    elif not symbol.startswith(SWEEPS):
         whole = route(symbol, ranks)
         path, before_send = len(whole.code), whole.before_send
     return Sass(

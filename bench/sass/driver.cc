@@ -13,33 +13,39 @@
 namespace bench {
 namespace {
 
-void Run(Stage &stage, const Symmetric &memory, const std::string &symbol, bool corrupt) {
+bool UsesSession(const std::string &symbol) {
+  std::vector<Kernel> kernels = NcclKernels();
+  return std::any_of(kernels.begin(), kernels.end(),
+                     [&](const Kernel &kernel) { return symbol == kernel.symbol; });
+}
+
+void Run(Harness &harness, const Symmetric &memory, const std::string &symbol, bool corrupt) {
   for (const Kernel &transfer : TransferKernels()) {
     if (symbol != transfer.symbol) continue;
-    size_t symmetric = 0, payload = RunTransfer(stage, transfer, &symmetric);
+    size_t symmetric = 0, payload = RunTransfer(harness, transfer, &symmetric);
     std::printf("%s %zu %zu\n", symbol.c_str(), symmetric, payload);
     return;
   }
   auto kernel = std::find_if(Kernels().begin(), Kernels().end(),
                              [&](const Kernel &k) { return symbol == k.symbol; });
   require(kernel != Kernels().end(), (symbol + " is no kernel").c_str());
-  require(kernel->ranks == kAnyRanks || kernel->ranks == stage.ranks(),
+  require(kernel->ranks == kAnyRanks || kernel->ranks == harness.ranks(),
           (symbol + " is built for another rank count").c_str());
   const Contender &contender =
       *std::find_if(Contenders().begin(), Contenders().end(),
                     [&](const Contender &c) { return std::string(c.name) == kernel->contender; });
-  std::string obstacle = Obstacle(contender, stage, memory);
-  require(obstacle.empty(), (symbol + " cannot run: " + obstacle).c_str());
+  std::string reason = WhyUnsupported(contender, harness, memory);
+  require(reason.empty(), (symbol + " cannot run: " + reason).c_str());
 
   std::unique_ptr<Call> call =
-      MakeAllReduce(stage, memory, contender, &*kernel, stage.most_bytes());
+      MakeAllReduce(harness, memory, contender, &*kernel, harness.most_bytes());
   require(call != nullptr, (symbol + "'s grid would not be resident").c_str());
   call->Prepare(corrupt);
   call->Enqueue();
-  stage.Finish();
+  harness.Finish();
   require(call->CountWrong(1) == 0, (symbol + " gave a wrong result").c_str());
-  std::printf("%s %zu %zu\n", symbol.c_str(), SymmetricBytes(contender, stage, memory),
-              stage.ranks() * stage.most_bytes());
+  std::printf("%s %zu %zu\n", symbol.c_str(), SymmetricBytes(contender, harness, memory),
+              harness.ranks() * harness.most_bytes());
 }
 
 }  // namespace
@@ -55,11 +61,13 @@ int main(int argc, char **argv) {
     return STATUS_BAD_INPUT;
   }
 
-  bench::Stage stage(static_cast<int>(rank_count), byte_count);
-  bench::Symmetric memory(stage);
-  std::istringstream symbols(kernels.text);
-  for (std::string symbol; std::getline(symbols, symbol, ',');) {
-    bench::Run(stage, memory, symbol, corrupt.text != nullptr);
+  bench::Harness harness(static_cast<int>(rank_count), byte_count);
+  std::vector<std::string> symbols;
+  std::istringstream list(kernels.text);
+  for (std::string symbol; std::getline(list, symbol, ',');) symbols.push_back(symbol);
+  bench::Symmetric memory(harness, std::any_of(symbols.begin(), symbols.end(), bench::UsesSession));
+  for (const std::string &symbol : symbols) {
+    bench::Run(harness, memory, symbol, corrupt.text != nullptr);
   }
   return STATUS_DONE;
 }

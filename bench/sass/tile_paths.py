@@ -16,7 +16,7 @@ SUM = [WORD_POLL] * 8 + ["FADD|FFMA"] * 14  # a word has two values
 
 # Each form's marks, up to the arrival of the thread's result: its input, its send, and the rest.
 ONE_SHOT = [r"LDG\.E(\.CONSTANT)? ", WORD_SEND, *SUM]
-TWO_SHOT = [r"LDG\.E\.128 ", PACK_SEND, *SUM, *[WORD_SEND] * 9, PACK_POLL]  # 8 of the 9 re-arm
+TWO_SHOT = [r"LDG\.E\.128 ", PACK_SEND, *SUM, *[WORD_SEND] * 9, PACK_POLL]  # 8 of the 9 reset
 WORD_STORE, PACK_STORE = r"STG\.E ", r"STG\.E\.128 "
 NORM = [WORD_SEND, PACK_POLL, r"MUFU\.RSQ", PACK_STORE, PACK_STORE]
 SEND, FIRST_POLL = 1, 2

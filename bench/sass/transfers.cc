@@ -10,25 +10,25 @@ namespace {
 
 using Bf16 = uint16_t;
 
-Bf16 Value(int rank, size_t i) { return Scrambled(1, rank, i) >> 49; }
+Bf16 Value(int rank, size_t i) { return Hash(1, rank, i) >> 49; }
 
 // What one rank has for another. In all_to_all_v that is up to a quarter of the capacity.
 size_t CountFor(const std::string &call, int ranks, int source, int peer, size_t count) {
   if (call == "send_receive") return peer == (source + 1) % ranks ? count : 0;
   if (call == "broadcast") return source == 0 ? count : 0;
-  return (Scrambled(2, source, peer) >> 32) % (count / 4 + 1);
+  return (Hash(2, source, peer) >> 32) % (count / 4 + 1);
 }
 
 }  // namespace
 
-size_t RunTransfer(Stage &stage, const Kernel &kernel, size_t *symmetric_bytes) {
+size_t RunTransfer(Harness &harness, const Kernel &kernel, size_t *symmetric_bytes) {
   std::string call = kernel.contender;
-  int ranks = stage.ranks();
-  size_t count = stage.most_bytes() / sizeof(Bf16), step = call == "all_to_all_v" ? count : 0;
-  sl_workload work = stage.Workload(SL_FORM_ROUNDS);
+  int ranks = harness.ranks();
+  size_t count = harness.most_bytes() / sizeof(Bf16), step = call == "all_to_all_v" ? count : 0;
+  sl_workload work = harness.Workload(SL_FORM_ROUNDS);
   work.kernel = kernel.entry;
-  const std::vector<sl_channel> &channels = stage.Planned(call, work);
-  sl_plan plan = stage.Plan(work, work.max_bytes);
+  const std::vector<sl_channel> &channels = harness.Planned(call, work);
+  sl_plan plan = harness.Plan(work, work.max_bytes);
   check_sluice(sl_channel_bytes(&plan.config, ranks, symmetric_bytes));
 
   std::vector<DeviceMemory> in, out, tables;
@@ -41,18 +41,18 @@ size_t RunTransfer(Stage &stage, const Kernel &kernel, size_t *symmetric_bytes) 
       table[2 * ranks + peer] = peer * step;
     }
     for (size_t i = 0; i < values.size(); i++) values[i] = Value(r, i);
-    in.push_back(stage.Allocate(r, values.size() * sizeof(Bf16)));
-    out.push_back(stage.Allocate(r, values.size() * sizeof(Bf16)));
-    tables.push_back(stage.Allocate(r, table.size() * sizeof(sl_u64)));
-    stage.Upload(r, in[r].get(), values);
-    stage.Upload(r, tables[r].get(), table);
+    in.push_back(harness.Allocate(r, values.size() * sizeof(Bf16)));
+    out.push_back(harness.Allocate(r, values.size() * sizeof(Bf16)));
+    tables.push_back(harness.Allocate(r, table.size() * sizeof(sl_u64)));
+    harness.Upload(r, in[r].get(), values);
+    harness.Upload(r, tables[r].get(), table);
   }
   for (int r = 0; r < ranks; r++) {
-    stage.Launch(
+    harness.Launch(
         r, plan.kernel, {plan.blocks, plan.threads}, channels[r],
         TransferJob{in[r].get(), out[r].get(), count, reinterpret_cast<sl_u64 *>(tables[r].get())});
   }
-  stage.Finish();
+  harness.Finish();
 
   size_t payload = 0;
   for (int r = 0; r < ranks; r++) {
@@ -62,10 +62,10 @@ size_t RunTransfer(Stage &stage, const Kernel &kernel, size_t *symmetric_bytes) 
       for (size_t i = 0; i < sent; i++) want[source * step + i] = Value(source, r * step + i);
       payload += source == r ? 0 : sent * sizeof(Bf16);
     }
-    require(stage.Download<Bf16>(r, out[r].get(), want.size()) == want,
+    require(harness.Download<Bf16>(r, out[r].get(), want.size()) == want,
             (call + " gave a wrong result").c_str());
   }
-  return call == "broadcast" ? stage.most_bytes() : payload;
+  return call == "broadcast" ? harness.most_bytes() : payload;
 }
 
 }  // namespace bench

@@ -7,9 +7,9 @@
 
 namespace bench {
 
-// Runs the kernel on the stage's longest message, and requires the right result. Returns the
+// Runs the kernel on the harness's longest message, and requires the right result. Returns the
 // payload: the bytes that the ranks have for others, where a broadcast's count once.
-size_t RunTransfer(Stage &stage, const Kernel &kernel, size_t *symmetric_bytes);
+size_t RunTransfer(Harness &harness, const Kernel &kernel, size_t *symmetric_bytes);
 
 }  // namespace bench
 

@@ -30,31 +30,32 @@ class Calls : public testing::Test {
   void SetUp() override {
     int gpus = 0;
     if (cudaGetDeviceCount(&gpus) != cudaSuccess || gpus == 0) GTEST_SKIP() << "there is no GPU";
-    stage_ = std::make_unique<Stage>(kRanks, kTokenBytes);
-    memory_ = std::make_unique<Symmetric>(*stage_);
+    harness_ = std::make_unique<Harness>(kRanks, kTokenBytes);
+    memory_ = std::make_unique<Symmetric>(*harness_);
   }
 
   std::unique_ptr<Call> Sum(const Contender &contender, size_t bytes) {
-    return MakeAllReduce(*stage_, *memory_, contender, BestKernel(contender, kRanks), bytes);
+    return MakeAllReduce(*harness_, *memory_, contender, BestKernel(contender, kRanks), bytes);
   }
 
   // A right result does not pass for that of the next input.
   void ExpectRightAndThenWrong(Call &call, size_t values) {
     call.Prepare(true);
     call.Enqueue();
-    stage_->Finish();
+    harness_->Finish();
     EXPECT_EQ(call.CountWrong(1), 0U);
     call.Prepare(true);
     EXPECT_EQ(call.CountWrong(1), kRanks * values);
   }
 
-  std::unique_ptr<Stage> stage_;
+  std::unique_ptr<Harness> harness_;
   std::unique_ptr<Symmetric> memory_;
 };
 
 TEST_F(Calls, EveryValueOfAnAllReduceIsChecked) {
   for (const Contender &contender : Contenders()) {
-    if (!Obstacle(contender, *stage_, *memory_).empty() || contender.Is(kAddsInAnyOrder)) continue;
+    if (!WhyUnsupported(contender, *harness_, *memory_).empty() || contender.Is(kAddsInAnyOrder))
+      continue;
     SCOPED_TRACE(contender.name);
     size_t bytes = contender.transport == Transport::kBare ? 1024 : 48;  // it takes whole blocks
     size_t counters = contender.Is(kHasTelemetry) ? kRanks + 2 : 0;
@@ -64,17 +65,17 @@ TEST_F(Calls, EveryValueOfAnAllReduceIsChecked) {
 }
 
 TEST_F(Calls, EveryValueOfALayerIsChecked) {
-  ExpectRightAndThenWrong(*MakeNorm(*stage_, 1, true), size_t{2} * kHidden);
-  ExpectRightAndThenWrong(*MakeNorm(*stage_, 1, false), size_t{2} * kHidden);
-  ExpectRightAndThenWrong(*MakeMoe(*stage_, MakeMoeBuffer(*stage_), 1), kHidden);
+  ExpectRightAndThenWrong(*MakeNorm(*harness_, 1, true), size_t{2} * kHidden);
+  ExpectRightAndThenWrong(*MakeNorm(*harness_, 1, false), size_t{2} * kHidden);
+  ExpectRightAndThenWrong(*MakeMoe(*harness_, MakeMoeBuffer(*harness_), 1), kHidden);
 }
 
 TEST_F(Calls, TheTimerChecksTheReplaysAndTimesOnlyRealOnes) {
-  Timer timer(*stage_, 1, 2);
+  Timer timer(*harness_, 1, 2);
   std::unique_ptr<Call> call = Sum(Contenders().front(), 48);
   Outcome outcome = timer.Measure(*call, 3);
   EXPECT_EQ(outcome.wrong, 0U);
-  EXPECT_EQ(outcome.microseconds.size(), stage_->simulated() ? 0U : 2U);
+  EXPECT_EQ(outcome.microseconds.size(), harness_->simulated() ? 0U : 2U);
   RunsOnce lazy(*call);
   EXPECT_EQ(timer.Measure(lazy, 3).wrong, kRanks * 24U);
 }

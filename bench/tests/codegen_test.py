@@ -141,7 +141,7 @@ class RealKernels(unittest.TestCase):
         self.assertGreater(read_sass(twin).branches, read_sass("sentinel_8").branches)
 
     def test_each_protocol_moves_and_receives_the_bytes_that_it_must(self):
-        lines = codegen.rival_table(SIMULATOR, 4, 4096).splitlines()[4:]
+        lines = codegen.large_domain_table(SIMULATOR, 4, 4096).splitlines()[4:]
         rows = [line.replace("`", "").replace("|", " ").split() for line in lines]
         moved = {row[0]: (int(row[5]) / 4096, int(row[6]) / 4096) for row in rows}
         self.assertEqual(moved["one_shot_0"], (1, 3))

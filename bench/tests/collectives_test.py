@@ -103,6 +103,14 @@ class Collectives(unittest.TestCase):
     def test_bad_flags_are_refused_with_their_cause(self):
         for flags, cause in [
             ("-b 6", "-b takes a multiple of 4"),
+            ("-b=6", "-b takes a multiple of 4 up to 1G, such as 8, 64K or 1M, not '6'"),
+            ("-e", "-e needs a value"),
+            ("--only=", "--only needs a value"),
+            ("-J --only ll8", "-J needs a value"),
+            ("--help=1", "--help takes no value"),
+            ("--nope=1", "unknown flag --nope:"),
+            ("-x", "unknown flag -x:"),
+            ("-e 8 more", "unexpected argument 'more'"),
             ("-b 0", "-b takes"),
             ("-b -8", "-b takes"),
             ("-e 2G", "-e takes"),

@@ -74,7 +74,7 @@ class FirstPoll(unittest.TestCase):
     def test_a_predicated_instruction_counts_and_does_its_work(self):
         self.assertEqual(length("?send ?send poll store exit", ROUND._replace(sends=2)), 5)
 
-    def test_a_store_after_the_poll_rearms_and_is_no_send(self):
+    def test_a_store_after_the_poll_resets_and_is_no_send(self):
         program = "send poll ?goto1 send 1: store exit"
         self.assertEqual(length(program, ROUND._replace(stores=2)), 6)
         with self.assertRaisesRegex(ValueError, "no path"):

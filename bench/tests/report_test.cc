@@ -4,6 +4,12 @@
 #include <gtest/gtest.h>
 
 #include <cmath>
+#include <cstdlib>
+#include <filesystem>
+#include <fstream>
+#include <sstream>
+
+#include "bench/latency/plot.h"
 
 namespace bench {
 namespace {
@@ -141,7 +147,7 @@ TEST(Output, TextHasTheColumnsOfNcclTestsAndThenSpreadAndRatios) {
 
 TEST(Output, EveryFormSaysWhereItWasMeasured) {
   Results results = Race({3, 1});
-  for (auto write : {Text, Json, Plot}) {
+  for (auto write : {Text, Json}) {
     results.basis = Basis::kAcrossGpus;
     EXPECT_PRED_FORMAT2(IsSubstring, "measured across GPUs", write(results));
     results.basis = Basis::kLoopback;
@@ -154,35 +160,69 @@ TEST(Output, JsonHasNumbersNullsAndEscapes) {
   Results results = Race({3, 1});
   results.device = "a \"b\"\\\n";
   for (const char *part :
-       {R"("device": "a \u0022b\u0022\u005c\u000a", "ranks": 2, "multicast": false)",
-        R"("floor_us": 1, "l2_round_trip_us": 0.25, "remote_store_us": 0.5, "copy_gbps": null)",
-        R"({"name": "two_shot", "size": 16, "count": 4, "type": "float", "wrong": 0, )"
-        R"("time_us": 1, "algbw": 0.016, "busbw": 0.016, "p10_us": 0.75, "p90_us": 1.5, )"
-        R"("raw_us": 2.5, "over_floor": 1, "over_session": null)",
-        R"("crossovers": [{"first": "one_shot", "second": "two_shot", "from": 16}])"}) {
+       {R"("device":"a \"b\"\\\n","ranks":2,"multicast":false)",
+        R"("floor_us":1.0,"l2_round_trip_us":0.25,"remote_store_us":0.5,"copy_gbps":null)",
+        R"({"name":"two_shot","size":16,"count":4,"type":"float","wrong":0,)"
+        R"("time_us":1.0,"algbw":0.016,"busbw":0.016,"p10_us":0.75,"p90_us":1.5,)"
+        R"("raw_us":2.5,"over_floor":1.0,"over_session":null)",
+        R"("crossovers":[{"first":"one_shot","second":"two_shot","from":16}])"}) {
     EXPECT_PRED_FORMAT2(IsSubstring, part, Json(results));
   }
 }
 
-// The frame runs from x = 70 to 740, and from y = 530 up to 50.
-TEST(Output, ThePlotPlacesPointsAndTheFloorOnLogarithmicAxes) {
-  Results results = Race({4, -1, 1});
-  results.device = "<&";
-  std::string svg = Plot(results);
-  for (const char *part :
-       {"points='70.0,290.0 405.0,290.0 740.0,290.0 '", "points='70.0,50.0 740.0,530.0 '",
-        "M70.0,530.0 L740.0,530.0' stroke='black'", ">two_shot<", ">16 B<", "&#60;&#38;"}) {
-    EXPECT_PRED_FORMAT2(IsSubstring, part, svg);
-  }
+TEST(Output, JsonMarksTheBaselines) {
+  Results results = Race({3});
+  EXPECT_PRED_FORMAT2(IsNotSubstring, R"("baseline":true)", Json(results));
+  results.rows.push_back(RowOf("nccl", Family::kNccl, 8, 8));
+  EXPECT_PRED_FORMAT2(IsSubstring, R"("baseline":true}])", Json(results));
 }
 
-TEST(Output, APlotOfOnePointOrOfNoneHasFiniteCoordinates) {
-  Results nothing = Measured();
-  nothing.floor = {};
-  for (const Results &results : {Race({0}), Measured(), nothing}) {
-    EXPECT_PRED_FORMAT2(IsNotSubstring, "nan", Plot(results));
-    EXPECT_PRED_FORMAT2(IsNotSubstring, "inf", Plot(results));
+// plot_test.py checks what is drawn.
+class Plot : public testing::Test {
+ protected:
+  void TearDown() override {
+    for (const std::string &file : {path_, path_ + ".json"}) std::filesystem::remove(file);
   }
+
+  bool Draw(const char *python, const std::string &json, bool saved) {
+    setenv("SLUICE_PYTHON", python, 1);
+    testing::internal::CaptureStderr();
+    bool ok = WritePlot(path_, json, saved);
+    errors_ = testing::internal::GetCapturedStderr();
+    return ok;
+  }
+
+  static std::string Read(const std::string &path) {
+    std::stringstream text;
+    text << std::ifstream(path).rdbuf();
+    return text.str();
+  }
+
+  std::string path_ = testing::TempDir() + "a plot.svg", errors_;
+};
+
+TEST_F(Plot, IsAnSvgOfTheJson) {
+  Results results = Race({4, -1, 1});
+  results.device = "<&";
+  ASSERT_TRUE(Draw(std::getenv("PYTHON_WITH_MATPLOTLIB"), Json(results), false)) << errors_;
+  for (const char *part :
+       {">two_shot<", ">16 B<", "measured across GPUs: 2 ranks on &lt;&amp;", "</svg>"}) {
+    EXPECT_PRED_FORMAT2(IsSubstring, part, Read(path_));
+  }
+  EXPECT_FALSE(std::filesystem::exists(path_ + ".json"));
+}
+
+TEST_F(Plot, ThatCannotBeDrawnSaysWhyAndKeepsTheResults) {
+  std::string json = Json(Race({3, 1}));
+  EXPECT_FALSE(Draw("no-such-python", json, true));
+  EXPECT_PRED_FORMAT2(IsSubstring, "cannot run no-such-python", errors_);
+  EXPECT_FALSE(std::filesystem::exists(path_ + ".json"));
+
+  EXPECT_FALSE(Draw("false", json, false));
+  EXPECT_PRED_FORMAT2(IsSubstring, "a Python with matplotlib", errors_);
+  EXPECT_PRED_FORMAT2(IsSubstring, "a plot.svg.json", errors_);
+  EXPECT_EQ(Read(path_ + ".json"), json);
+  EXPECT_FALSE(std::filesystem::exists(path_));
 }
 
 }  // namespace
