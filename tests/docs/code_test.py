@@ -13,7 +13,7 @@ NCCL_INCLUDE = Path(os.environ["NCCL_LIBRARY"]).parent.with_name("include")
 
 
 def manual():
-    paths = [Path("README.md"), *sorted(Path("docs").glob("*.md"))]
+    paths = [Path("README.md"), *sorted(Path("docs").rglob("*.md"))]
     return [parse(str(path), path.read_text(encoding="utf-8")) for path in paths]
 
 
@@ -33,7 +33,7 @@ class Compiling(unittest.TestCase):
     def test_every_block_of_the_manual_compiles(self):
         pages = manual()
         with_code = {page.path for page in pages if page.blocks}
-        self.assertLessEqual({"README.md", "docs/tutorial.md", "docs/reference.md"}, with_code)
+        self.assertLessEqual({"README.md", "docs/tutorial.md", "docs/guides/kernels.md"}, with_code)
         result = compile_pages(pages)
         self.assertEqual(result.returncode, 0, result.stderr)
 

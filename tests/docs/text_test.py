@@ -1,11 +1,12 @@
-"""Holds the manual's names, messages and links to the tree."""
+"""Checks the manual's names, messages and links against the tree."""
 
 import re
 import unittest
 from pathlib import Path
 
-import api
+import public_api as api
 from pages import parse
+from write_reference import HeaderError, read_headers, render
 
 # A link may lead to any file, so this reads the checkout, and Bazel never caches its result.
 ROOT = Path("README.md").resolve().parent
@@ -19,9 +20,12 @@ def files(*patterns):
     return sorted(str(path.relative_to(ROOT)) for p in patterns for path in ROOT.glob(p))
 
 
-PAGES = {path: parse(path, read(path)) for path in files("README.md", "docs/*.md")}
-REFERENCE = PAGES["docs/reference.md"].prose
-CODE = "\n".join(api.code_of(read(path)) for path in files("include/sluice/**/*.h"))
+PATHS = files("README.md", "docs/**/*.md", "tests/sim/README.md")
+PAGES = {path: parse(path, read(path)) for path in PATHS}
+REFERENCE = PAGES["docs/reference.md"].text
+HEADERS = read_headers(ROOT)
+CODE = "\n".join(map(api.code_of, HEADERS.values()))
+NAMES = api.names(CODE)
 
 
 def quoted(text):
@@ -40,27 +44,99 @@ def broken_links(page):
     return broken
 
 
-class Names(unittest.TestCase):
-    def test_the_reference_has_every_public_name(self):
+class Reference(unittest.TestCase):
+    def test_it_is_what_the_headers_give(self):
+        self.assertTrue(render(HEADERS) == REFERENCE, "stale: run tools/docs/write_reference.py")
+
+    # The next three do not use the generator's parser, so they notice what it skips.
+    def test_it_has_every_public_name(self):
         listed = set(api.NAME.findall(" ".join(quoted(REFERENCE))))
-        self.assertEqual(sorted(api.names(CODE) - listed), [])
+        self.assertEqual(sorted(NAMES - listed), [])
 
-    def test_the_reference_shows_every_function_as_it_is_declared(self):
-        signatures = api.signatures(CODE)
-        called = {name for name in api.names(CODE) if re.search(rf"\b{name}\(", CODE)}
-        self.assertEqual(set(signatures), {name for name in called if name.islower()})
-        self.assertEqual(sorted(set(signatures.values()) - set(quoted(REFERENCE))), [])
+    def test_it_shows_every_function_as_it_is_declared(self):
+        signatures = re.findall(r"^- `(.*?\b(sl_\w+)\(.*)`<br>$", REFERENCE, re.MULTILINE)
+        called = NAMES & set(re.findall(r"(\w+)\(", CODE))
+        self.assertEqual({name for _, name in signatures}, set(filter(str.islower, called)))
+        code = "".join(CODE.split())
+        self.assertEqual([s for s, _ in signatures if "".join(s.split()) + "{" not in code], [])
 
-    def test_the_reference_has_each_struct_s_members_in_one_section_with_it(self):
-        sections = re.split(r"^#+ ", REFERENCE, flags=re.MULTILINE)
-        words = [set(re.findall(r"\w+", " ".join(quoted(section)))) for section in sections]
-        for struct, members in api.members(CODE).items():
-            with self.subTest(struct):
-                missing = [members - section for section in words if struct in section]
-                self.assertEqual(min(missing, key=len, default=members), set())
+    def test_it_has_each_struct_s_members_under_it(self):
+        structs = re.findall(r"^typedef struct (sl_\w+) \{(.*?)\} \1;", CODE, re.M | re.S)
+        public = [(name, body) for name, body in structs if name in NAMES]
+        self.assertTrue(public)
+        for name, body in public:
+            with self.subTest(name):
+                body = re.sub(r"\{.*\}|\[.*?\]", "", body, flags=re.DOTALL)
+                members = set(re.findall(r"(\w+)[;,]", body)) - {"impl"}
+                (entry,) = re.findall(rf"^- `struct {name}`.*\n((?:  .*\n)*)", REFERENCE, re.M)
+                self.assertLessEqual(members, set(re.findall(r"\w+", " ".join(quoted(entry)))))
 
+
+class Generator(unittest.TestCase):
+    HEADER = """\
+/* A file.
+ * Constant: x, z. */
+#ifndef SL_A_H
+#define SL_A_H
+#define SL_MOST (8 / 2) /* not sl_old */
+/* A box. */
+typedef struct sl_box {
+  int a, *b[2]; /* a; b, and
+                   more */
+  /* Above. */
+  SL_IMPL_ALIGNED(8) int c;
+  int d;
+  int e;
+  struct { int f; } impl;
+} sl_box;
+typedef enum sl_way { SL_UP, SL_DOWN /* last */ } sl_way;
+/* Not public. */
+SL_DEVICE int sl_impl_g(const char *s) { return 0; }
+/* Gives *y for
+ * sl_box. Then more. */
+SL_DEVICE const char *sl_f(int x,
+                           sl_box y[SL_MOST]) { sl_impl_g("sl_no"); }
+/* Hosts. Constant: z. */
+SL_IMPL_HOST void sl_h(int x, int z) {}
+#endif
+"""
+
+    def test_names_in_comments_strings_and_guards_are_not_public(self):
+        self.assertEqual(
+            api.names(api.code_of(self.HEADER)),
+            {"SL_MOST", "SL_DEVICE", "SL_UP", "SL_DOWN", "sl_box", "sl_way", "sl_f", "sl_h"},
+        )
+
+    def test_each_kind_of_declaration_is_shown_with_its_comment(self):
+        page = render({"net/a.h": self.HEADER})
+        self.assertEqual(
+            page[page.index("- `SL_MOST`") :].splitlines(),
+            [
+                "- `SL_MOST` is `(8 / 2)`: not `sl_old`",
+                "- `struct sl_box`: A box.",
+                "  - `int a, *b[2]`: a; b, and more",
+                "  - `int c`: Above.",
+                "  - `int d`, `int e`",
+                "- `enum sl_way`",
+                "  - `SL_UP`",
+                "  - `SL_DOWN`: last",
+                "- `const char *sl_f(int x, sl_box y[SL_MOST])`<br>",
+                "  Gives \\*y for `sl_box`. *Constant: x.*",
+                "- `void sl_h(int x, int z)`<br>",
+                "  Hosts. *Host.* *Constant: z.*",
+            ],
+        )
+
+    def test_a_function_without_a_comment_or_a_section_is_refused(self):
+        with self.assertRaisesRegex(HeaderError, "net/a.h: sl_f needs a comment"):
+            render({"net/a.h": "SL_DEVICE void sl_f(void) {}"})
+        with self.assertRaisesRegex(HeaderError, "add 'new' to SECTIONS"):
+            render({"new/a.h": self.HEADER})
+
+
+class Names(unittest.TestCase):
     def test_every_name_in_a_page_exists(self):
-        known = api.names(CODE) | {"sl_impl_", "sl_ptx_"}
+        known = NAMES | {"sl_impl_", "sl_ptx_"}
         for page in PAGES.values():
             with self.subTest(page.path):
                 self.assertEqual(sorted(set(api.NAME.findall(page.text)) - known), [])
@@ -70,22 +146,13 @@ class Names(unittest.TestCase):
             for header in re.findall(r"<(sluice/\w+\.h)>", page.text):
                 self.assertTrue((ROOT / "include" / header).is_file(), f"{page.path}: {header}")
 
-    def test_headers_are_read_for_what_is_public(self):
-        code = api.code_of(
-            "#ifndef SL_A_H\n#define SL_A_H\n#define SL_MOST 1 /* not sl_old */\n"
-            "typedef struct sl_box {\n  int a, *b[2];\n  struct { int c; } impl;\n} sl_box;\n"
-            'SL_DEVICE const char *sl_f(int x,\n  sl_box y[SL_MOST]) { sl_impl_g("sl_no"); }\n'
-        )
-        self.assertEqual(api.names(code), {"SL_MOST", "SL_DEVICE", "sl_box", "sl_f"})
-        self.assertEqual(api.signatures(code), {"sl_f": "const char *sl_f(x, y)"})
-        self.assertEqual(api.members(code), {"sl_box": {"a", "b"}})
-
 
 class Messages(unittest.TestCase):
     def test_troubleshooting_quotes_messages_that_the_sources_hold(self):
         paths = files(
-            "include/sluice/**/*.h", "tests/sim/*.c", "tools/*.sh", "tools/toolchain/*.sh"
+            "include/sluice/**/*.h", "tests/sim/**/*.c", "tools/*.sh", "tools/toolchain/*.sh"
         )
+        paths = [path for path in paths if not path.startswith("tests/sim/tests/")]
         sources = re.sub(r'"\s+"', "", "\n".join(map(read, paths)))  # joins adjacent literals
         tables = re.findall(
             r"^\| Message .*?(?:\n\n|\Z)", read("docs/troubleshooting.md"), re.M | re.S
@@ -93,7 +160,7 @@ class Messages(unittest.TestCase):
         rows = [row for table in tables for row in table.strip().splitlines()[2:]]
         self.assertTrue(rows)
         for row in rows:
-            for part in quoted(row)[0].split("..."):
+            for part in "...".join(quoted(row.split(" | ")[0])).split("..."):
                 self.assertTrue(part.strip() in sources, f"no source says '{part}'")
 
 
@@ -111,10 +178,10 @@ class Links(unittest.TestCase):
 
     def test_a_missing_file_or_heading_is_found(self):
         bad = ["gone.md", "reference.md#gone", "#gone", "../.."]
-        good = ["../LICENSE", "tutorial.md#1-a-plain-kernel", "#headers", "https://example.org"]
+        good = ["../LICENSE", "tutorial.md#1-a-plain-kernel", "#basic-types", "https://example.org"]
         text = " ".join(f"[`x`]({link})" for link in bad + good)
         self.assertEqual(broken_links(parse("docs/reference.md", text)), bad)
 
     def test_the_readme_leads_to_every_page(self):
         linked = {link.partition("#")[0] for link in PAGES["README.md"].links()}
-        self.assertEqual(set(PAGES) - linked, {"README.md"})
+        self.assertEqual(set(files("docs/**/*.md")) - linked, set())
