@@ -170,6 +170,15 @@ class Readme(unittest.TestCase):
         self.assertIn(kernel[kernel.index("__global__") :], read("samples/masked_all_reduce.cu"))
 
 
+class Figures(unittest.TestCase):
+    def test_the_headline_counts_are_those_of_the_generated_tables(self):
+        row = r"(`\w+` \| \d+ \| \d+) \|%s (\d+) \|$"
+        headlines = re.findall(row % "", read("docs/performance.md"), re.MULTILINE)
+        counted = re.findall(row % r" \d+ \|", read("bench/RESULTS.md"), re.MULTILINE)
+        self.assertEqual(len(headlines), 6)
+        self.assertEqual([headline for headline in headlines if headline not in counted], [])
+
+
 class Links(unittest.TestCase):
     def test_every_link_leads_to_a_file_and_a_heading(self):
         for page in PAGES.values():
