@@ -1,4 +1,4 @@
-// The kernels of docs/moe.md, and each half on its own.
+// The kernels of docs/guides/moe.md, and each half on its own.
 #include <sluice/sluice.h>
 
 SL_DEVICE void send_all(sl_moe_call *call, const sl_moe *moe, const sl_pack *in, const int *ids,

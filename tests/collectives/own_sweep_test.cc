@@ -84,8 +84,9 @@ void ExpectDelivered(const TestChannel &channel, const Pattern &pattern) {
 constexpr sl_u64 kAll = kCapacity;
 const Counts kNeighbours = {
     {0, kAll, 0, 0}, {kAll, 0, kAll, 0}, {0, kAll, 0, kAll}, {0, 0, kAll, 0}};
-const Counts kRagged = {{0, 40, 4, 0}, {8, 0, 24, 0}, {0, 0, 0, 0}, {36, 16, 0, 12}};
+const Counts kRagged = {{0, 40, 5, 0}, {8, 0, 23, 0}, {0, 0, 0, 0}, {34, 16, 0, 1}};
 const Counts kTwoPairs = {{0, kAll, 0, 0}, {0, 0, 0, 0}, {0, 0, 0, kAll}, {0, 0, 0, 0}};
+const Counts kRaggedPairs = {{0, 20, 4, 0}, {0, 0, 0, 36}, {0, 0, 0, 0}, {0, 0, 0, 0}};
 const Counts kAllToTwo(kRanks, {kAll, 0, kAll, 0});
 
 using OwnOneWays = LinkAndWireTest;
@@ -93,7 +94,7 @@ using OwnOneWays = LinkAndWireTest;
 TEST_P(OwnOneWays, DeliverAnyPatternOfFlows) {
   TestChannel channel = Exactly(kRanks, kLanes);
   ExpectDelivered(channel, {kNeighbours, Receive::kSum});
-  ExpectDelivered(channel, {kRagged, Receive::kSum, SL_ONE_SHOT, true});
+  ExpectDelivered(channel, {kRaggedPairs, Receive::kOne, SL_ONE_SHOT, true});
   ExpectDelivered(channel, {kTwoPairs, Receive::kOne});
   ExpectDelivered(channel, {kNeighbours, Receive::kChunks});
   ExpectDelivered(channel, {kRagged, Receive::kChunks, SL_ONE_SHOT, true});
@@ -112,10 +113,11 @@ TEST_P(OwnOneWays, NameAPatternThatTheirCallsCannotServe) {
            {{kNeighbours, Receive::kOne}, SL_INVALID, "at most one source"},
            {{kNeighbours, Receive::kSum, SL_TWO_SHOT}, SL_INVALID, "two-shot goes from"},
            {{kTwoPairs, Receive::kSum, SL_TWO_SHOT}, SL_INVALID, "two-shot goes from"},
-           {{kAllToTwo, Receive::kSum, SL_TWO_SHOT, true}, SL_INVALID, "takes counts"},
-           {{over, Receive::kSum, SL_ONE_SHOT, true}, SL_INVALID, "above the capacity"},
+           {{kAllToTwo, Receive::kSum, SL_TWO_SHOT, true}, SL_INVALID, "counts do not go with"},
+           {{kRagged, Receive::kSum, SL_ONE_SHOT, true}, SL_INVALID, "counts do not go with"},
+           {{over, Receive::kChunks, SL_ONE_SHOT, true}, SL_INVALID, "above the capacity"},
            {{kTwoPairs, Receive::kOne, SL_ATOMIC}, SL_UNSUPPORTED, "only SL_ONE_SHOT and"},
-           {{kTwoPairs, Receive::kTwice}, SL_BAD_ORDER, "out of turn"}}) {
+           {{kTwoPairs, Receive::kTwice}, SL_BAD_ORDER, "then one sl_one_way receive"}}) {
     SCOPED_TRACE(c.cause);
     TestChannel channel = Exactly(kRanks, kLanes, kHastyMs);
     EXPECT_EQ(Exchange(channel, c.pattern)[1], std::vector(kRanks * kCapacity, Untouched<float>()));
@@ -128,7 +130,8 @@ INSTANTIATE_TEST_SUITE_P(, OwnOneWays, LinkAndWireTest::Params(), LinkAndWireTes
 
 void ExpectFault(Misuse misuse, sl_status status, const std::string &cause) {
   TestChannel channel(Cluster(Link::kLoopback, 1), SL_SENTINEL, 1);
-  channel.cluster().Launch(0, MisusedSweepKernel(), {1, 1}, {channel[0], misuse});
+  DeviceArray<sl_pack> data(2);
+  channel.cluster().Launch(0, MisusedSweepKernel(), {1, 1}, {channel[0], misuse, data.get()});
   channel.cluster().Wait();
   EXPECT_EQ(channel.Fault(0).status, status);
   EXPECT_TRUE(Mentions(sl_last_error(), cause));
@@ -138,6 +141,10 @@ TEST(MisusedSweeps, NameTheirOwnCause) {
   ExpectFault(Misuse::kInSwitchSend, SL_UNSUPPORTED, "round 0: a sweep's send takes only");
   ExpectFault(Misuse::kPauseWithFewLanes, SL_UNSUPPORTED, "needs a lane for each pack");
   ExpectFault(Misuse::kFail, SL_INVALID, "rank 0: the kernel passed this status to sl_fail");
+  ExpectFault(Misuse::kFailAsMoe, SL_BAD_INDEX, "rank 0: the kernel passed this status to sl_fail");
+  ExpectFault(Misuse::kNoOneWayReceive, SL_BAD_ORDER, "then one sl_one_way receive");
+  for (Misuse misuse : {Misuse::kOneWayIntegers, Misuse::kScatterIntegers, Misuse::kGatherIntegers})
+    ExpectFault(misuse, SL_UNSUPPORTED, "transfer of i32 over SL_SENTINEL is refused");
   ExpectFault(Misuse::kRequireOk, SL_INVALID, "lane 0 of 1, round 0: the kernel passed");
 }
 

@@ -31,6 +31,7 @@
 
 /* Does what the caller left undone, then stores the lane's next state or the fault. */
 SL_DEVICE sl_status sl_impl_close(sl_round *round) {
+  sl_impl_require(round, !round->impl.one_way, SL_IMPL_ONE_WAY_ORDER);
   sl_impl_drain(round);
   if (round->impl.relaying) sl_impl_pass_on(round, sl_pack_zero());
 
@@ -68,6 +69,7 @@ SL_DEVICE sl_status sl_next(sl_round *round) {
 
 /* Ends the sends of a round of one hop, and leaves it open for sl_resume. It never waits. */
 SL_DEVICE sl_status sl_pause(sl_round *round) {
+  sl_impl_require(round, !round->impl.one_way, SL_IMPL_ONE_WAY_ORDER);
   sl_impl_require(round, !round->impl.relaying && round->collects && round->impl.next_batch == 0,
                   SL_IMPL_PAUSE_ORDER);
   sl_impl_finish_sending(round);

@@ -60,7 +60,8 @@ SL_DEVICE sl_status sl_impl_await_blocks(sl_impl_faults faults) {
 /* Goes between two collectives, sweeps or tile loops on a channel in one kernel: a grid-wide
  * barrier on this GPU, after which every thread also sees what the grid has written. Every thread
  * calls it, in a grid whose blocks are all resident, and a whole block gets the channel's status.
- * It ends at a fault, at sl_abort, or after twice the channel's timeout. */
+ * Only one launch at a time may use it on a channel. It ends at a fault, at sl_abort, or after
+ * twice the channel's timeout. */
 SL_DEVICE sl_status sl_next_call(sl_channel channel) {
   sl_ptx_fence_acq_rel_gpu(); /* pairs with the one in sl_impl_await_blocks, and acts as sl_next's
                                */

@@ -13,9 +13,9 @@
  *   }
  *
  * Every live rank takes part, as in any sweep. Each round has one sl_one_way send and one
- * sl_one_way receive, and no others. Two ranks whose flows do not match both end with SL_MISMATCH.
- * flow.h has the protocol, and collectives/chunks.h the calls that give each rank a pack of its
- * own. */
+ * sl_one_way receive, also on a rank whose flow is empty. Two ranks whose flows do not match both
+ * end with SL_MISMATCH. flow.h has the protocol, and collectives/chunks.h the calls that give each
+ * rank a pack of its own. */
 #ifndef SL_CHANNEL_ONE_WAY_H
 #define SL_CHANNEL_ONE_WAY_H
 
@@ -50,6 +50,9 @@ SL_DEVICE sl_round sl_one_way_begin(sl_one_way *way) {
     sl_impl_count_header(&sweep->impl.channel, sweep->index == 0,
                          way->discards ? sl_impl_pass_lanes(sweep) : 1);
   sl_round round = sl_sweep_begin(sweep);
+  round.impl.one_way = 1;
+  sl_impl_require_supported(
+      &round, sl_impl_transfer(sl_keep_all(), way->impl.type, SL_ONE_SHOT, round.impl.wire));
   sl_require(&round, way->impl.fits, sl_impl_check_capacity(way));
   sl_bool counted = way->impl.to.counts != 0 || way->impl.from.counts != 0;
   sl_impl_require(&round, !(way->discards && counted), SL_IMPL_FLOW_PATTERN);
@@ -70,7 +73,8 @@ SL_DEVICE sl_round sl_one_way_begin(sl_one_way *way) {
 
 /* Sends pack to the ranks of the flow `to`; by multicast if those are sl_ranks_first(SL_MAX_RANKS).
  * SL_TWO_SHOT sends it through a root, and the roots share the buffer equally. That takes flows
- * without counts, from one rank to all or from all to the same ranks.
+ * without counts, from one rank to all or from all to the same ranks. Every rank passes the same
+ * algorithm.
  * Constant: algorithm. */
 SL_DEVICE void sl_one_way_send(sl_one_way *way, sl_round *round, sl_pack pack,
                                sl_algorithm algorithm) {
@@ -162,13 +166,15 @@ SL_DEVICE void sl_impl_require_pattern(const sl_one_way *way, sl_round *round, s
   sl_ranks none = sl_ranks_first(0), all = sl_ranks_first(round->ranks);
   sl_bool fits = !sl_impl_ranks_cover(none, some) &&
                  (sl_impl_ranks_cover(other, all) || sl_impl_ranks_cover(none, other));
-  sl_require(round, !round->impl.sending && round->impl.next_batch == 0, SL_BAD_ORDER);
+  sl_impl_require(round, round->impl.one_way && !round->impl.sending, SL_IMPL_ONE_WAY_ORDER);
   sl_impl_require(round, way->impl.root == SL_IMPL_NO_ROOT || fits, SL_IMPL_FLOW_PATTERN);
-  round->impl.next_batch = round->ranks;
+  round->impl.one_way = 0;
+  round->collects = 0; /* so that sl_receive is a fault */
 }
 
 /* Receives the round from the one rank of the flow `from`. It gives zeros if that flow is empty,
- * its count ends before this pack, or the rank is dropped. */
+ * its count ends before this pack, or the rank is dropped. Packs cross whole, so store only the
+ * elements below the count. */
 SL_DEVICE sl_pack sl_one_way_receive(sl_one_way *way, sl_round *round) {
   sl_ranks source = way->impl.from.ranks;
   sl_impl_require_pattern(way, round, source, way->impl.to.ranks);
@@ -181,14 +187,15 @@ SL_DEVICE sl_pack sl_one_way_receive(sl_one_way *way, sl_round *round) {
   return sl_impl_one_way_relay(way, round, sl_ranks_first(SL_MAX_RANKS), pack);
 }
 
-/* Receives the round from the ranks of the flow `from`, reduces as sl_receive_reduce does, and
- * rounds once. The result means nothing on a rank whose flow is empty.
+/* Receives the round from the ranks of the flow `from`, which has no counts, reduces as
+ * sl_receive_reduce does, and rounds once. The result means nothing on a rank whose flow is empty.
+ * In two-shot the roots reduce, so every rank passes the same filter and op.
  * Constant: op. */
 SL_DEVICE sl_pack sl_one_way_reduce(sl_one_way *way, sl_round *round, sl_filter filter, sl_op op) {
   sl_type type = way->impl.type;
-  sl_status refusal =
-      sl_require_reduction(round->impl.channel, filter, type, op, SL_ONE_SHOT, round->impl.wire);
-  sl_require(round, refusal == SL_OK, refusal);
+  sl_impl_require_supported(round, sl_impl_request(type, op, SL_ONE_SHOT, round->impl.wire) |
+                                       sl_impl_filter_flags(filter));
+  sl_impl_require(round, way->impl.from.counts == 0, SL_IMPL_FLOW_PATTERN);
   sl_impl_require_pattern(way, round, way->impl.to.ranks, way->impl.from.ranks);
 
   const float *weights = sl_impl_takes_weights(type) ? filter.weights : 0;

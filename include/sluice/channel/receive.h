@@ -89,9 +89,7 @@ SL_DEVICE sl_pack sl_receive_from(sl_round *round, int source) {
 SL_DEVICE sl_acc sl_receive_reduce(sl_round *round, sl_filter filter, sl_type type, sl_op op) {
   sl_u32 request =
       sl_impl_request(type, op, round->impl.relaying ? SL_TWO_SHOT : SL_ONE_SHOT, round->impl.wire);
-  sl_status refusal = sl_impl_check_supported(
-      &round->impl.channel, request | SL_IMPL_IN_ROUND | sl_impl_filter_flags(filter));
-  sl_require(round, refusal == SL_OK, refusal);
+  sl_impl_require_supported(round, request | SL_IMPL_IN_ROUND | sl_impl_filter_flags(filter));
 
   sl_impl_reduction reduction = sl_impl_no_terms(type, op);
   round->impl.drained = 1;

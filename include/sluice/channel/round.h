@@ -33,6 +33,7 @@ typedef struct sl_round {
     sl_impl_wait wait; /* for that batch */
     sl_u32 present;    /* a bit for each source of the batch before */
     sl_bool drained;   /* compile-time: no batch is left */
+    sl_bool one_way;   /* compile-time: it still owes the receive of a one-way sweep */
     sl_bool relaying;  /* the round has a root, whose result is still to come */
     int root;
     sl_pack kept; /* what this rank sent to the root, whose own slot is needed for the result */
@@ -52,6 +53,12 @@ SL_DEVICE void sl_require(sl_round *round, sl_bool ok, sl_status fault) {
 SL_DEVICE void sl_impl_require(sl_round *round, sl_bool ok, sl_impl_reason reason) {
   if (!ok & (round->status == SL_OK)) round->impl.reason = reason;
   sl_require(round, ok, sl_impl_status_of(reason));
+}
+
+/* Faults the round unless its channel can serve the request. */
+SL_DEVICE void sl_impl_require_supported(sl_round *round, sl_u32 request) {
+  sl_status refusal = sl_impl_check_supported(&round->impl.channel, request);
+  sl_require(round, refusal == SL_OK, refusal);
 }
 
 /* Records the fault that the round has. */
@@ -77,6 +84,7 @@ SL_DEVICE void sl_impl_open(sl_round *round) {
   round->impl.present = 0;
   round->impl.drained = 0;
   round->impl.wait = sl_impl_no_wait();
+  round->impl.one_way = 0;
   round->impl.relaying = 0;
   round->impl.root = 0;
   round->impl.kept = sl_pack_zero();

@@ -82,7 +82,8 @@ SL_DEVICE sl_round sl_impl_scatter(const sl_sweep *sweep, sl_one_way *way, sl_fi
   float weight = sl_impl_own_weight(filter, channel->rank);
   sl_impl_packs packs = sl_impl_load_chunks_if(fits, sweep, in, layout, first);
   sl_round round = way == 0 ? sl_sweep_begin(sweep) : sl_one_way_begin(way);
-  sl_require(&round, round.impl.wire != SL_COUNTED, SL_BAD_WIRE);
+  sl_impl_require_supported(&round,
+                            sl_impl_transfer(filter, layout.type, SL_ONE_SHOT, round.impl.wire));
   sl_impl_only_send(&round);
   SL_IMPL_NO_UNROLL for (;;) {
     sl_u32 live = sl_impl_live_batch(&round, first);
@@ -130,6 +131,8 @@ SL_DEVICE sl_round sl_sweep_scatter(const sl_sweep *sweep, sl_filter filter, con
  * Constant: type. */
 SL_DEVICE void sl_sweep_gather(const sl_sweep *sweep, sl_round *round, void *out, sl_u64 count,
                                sl_type type) {
+  sl_impl_require_supported(round,
+                            sl_impl_transfer(sl_keep_all(), type, SL_ONE_SHOT, round->impl.wire));
   sl_impl_gather(sweep, 0, round, out, sl_impl_equal_chunks(count, type));
 }
 

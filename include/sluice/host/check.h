@@ -68,6 +68,9 @@ SL_IMPL_HOST sl_status sl_impl_describe(const sl_owner *owner, const sl_impl_con
   sl_impl_name_place(place, owner, record);
   if (record->site == SL_IMPL_IN_REQUEST) return sl_impl_explain(place, reason, record->lane);
 
+  if (owner->impl.kind != SL_IMPL_MOE && reason >= SL_IMPL_MOE_TOKENS &&
+      reason <= SL_IMPL_MOE_NOT_ONCE)
+    reason = SL_IMPL_CALLERS_INVALID;
   if (reason == SL_IMPL_LANE_PAST_END && owner->channel.lanes == 0) reason = SL_IMPL_NO_LANES;
   if (reason == SL_IMPL_WRONG_SHAPE && owner->channel.wire == SL_COUNTED)
     reason = SL_IMPL_COUNTED_ONLY;

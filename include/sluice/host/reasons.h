@@ -13,7 +13,8 @@ SL_IMPL_HOST const char *sl_impl_reason_text(sl_impl_reason reason) {
       return "the wait passed its deadline";
     case SL_IMPL_LATE_BLOCK:
       return "a block did not reach sl_next_call; every thread must call it, in a grid whose "
-             "blocks are all resident (sl_grid)";
+             "blocks are all resident (sl_grid), and the call before must take less than twice the "
+             "timeout";
     case SL_IMPL_HOST_ABORT:
       return "the host aborted the wait";
     case SL_IMPL_HEADERS_DIFFER:
@@ -40,6 +41,9 @@ SL_IMPL_HOST const char *sl_impl_reason_text(sl_impl_reason reason) {
              "receive half had no send half";
     case SL_IMPL_PAUSE_ORDER:
       return "only a round of one hop can be paused, and only before its first receive";
+    case SL_IMPL_ONE_WAY_ORDER:
+      return "on every rank, each round of a one-way sweep has one sl_one_way send and then one "
+             "sl_one_way receive";
     case SL_IMPL_LANE_BUSY:
       return "two launches use the lane at once, or one left it open";
     case SL_IMPL_LANE_REUSED:
@@ -87,8 +91,8 @@ SL_IMPL_HOST const char *sl_impl_reason_text(sl_impl_reason reason) {
     case SL_IMPL_NEEDS_CLEAN:
       return "a router with SL_DROP_RANK or SL_DROP_ALL has no router.clean";
     case SL_IMPL_FLOW_PATTERN:
-      return "a one-way receive has at most one source; two-shot goes from one rank to all or from "
-             "all to some, and neither it nor way.discards takes counts";
+      return "a one-way receive has at most one source, two-shot goes from one rank to all or from "
+             "all to some, and counts do not go with a reduction, two-shot or way.discards";
     case SL_IMPL_NEEDS_LL:
       return "the sentinel carries only f32, f16 and bf16; use an SL_LL channel";
     case SL_IMPL_BYTES_ARE_OPAQUE:

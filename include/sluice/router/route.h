@@ -81,10 +81,8 @@ SL_DEVICE sl_pack sl_impl_count_result(const sl_round *round, sl_router router, 
 SL_DEVICE sl_pack sl_receive_routed(sl_round *round, sl_router router, sl_u64 index, sl_u64 count,
                                     sl_type type) {
   sl_bool rooted = round->impl.relaying;
-  sl_status refusal = sl_impl_check_supported(
-      &round->impl.channel,
-      sl_impl_routing(type, rooted ? SL_TWO_SHOT : SL_ONE_SHOT, round->impl.wire));
-  sl_require(round, refusal == SL_OK, refusal);
+  sl_impl_require_supported(
+      round, sl_impl_routing(type, rooted ? SL_TWO_SHOT : SL_ONE_SHOT, round->impl.wire));
   sl_impl_require(round, router.clean != 0 || !sl_impl_needs_scan(router), SL_IMPL_NEEDS_CLEAN);
 
   sl_u64 values = count * (sl_u64)sl_ranks_count(sl_live(round));

@@ -23,12 +23,23 @@ struct OwnOneWay {
 };
 Kernel<OwnOneWay> OwnOneWayKernel();
 
-enum class Misuse : std::uint8_t { kInSwitchSend, kPauseWithFewLanes, kFail, kRequireOk };
+enum class Misuse : std::uint8_t {
+  kInSwitchSend,
+  kPauseWithFewLanes,
+  kFail,
+  kFailAsMoe,
+  kRequireOk,
+  kNoOneWayReceive,
+  kOneWayIntegers,
+  kScatterIntegers,
+  kGatherIntegers
+};
 
 // A sweep of two packs by one thread.
 struct MisusedSweep {
   sl_channel channel;
   Misuse misuse;
+  sl_pack *data;
 };
 Kernel<MisusedSweep> MisusedSweepKernel();
 
