@@ -5,6 +5,9 @@ load("//tools:cuda.bzl", "cuda_binary", "cuda_library", "cuda_test", "python_tes
 
 _SANITIZERS = ["//tests/sim:sanitized/libasan.so", "//tests/sim:sanitized/libubsan.so"]
 
+# A test spends its time in the simulator, and under 1% of it in its own host code.
+UNOPTIMIZED = ["-O0", "-U_FORTIFY_SOURCE"]
+
 # The runs of a suite that must hold on every machine. They select cases by their parameters.
 EVERY_MACHINE = {
     "": "--gpus 8",
@@ -37,32 +40,36 @@ def test_kernels(name, stem, deps = [], **kwargs):
         **kwargs
     )
 
-def test_cases(name, srcs, deps):
-    """Compiles files of GoogleTest cases as one unit, with a namespace for each.
+def test_library(name, srcs, deps, hdrs = []):
+    """Compiles C++ files as one unit, after the precompiled GoogleTest.
 
-    Parsing GoogleTest takes longer than compiling a file's cases, and optimising them takes longer
-    than running them.
+    Each `_test.cc` gets a namespace, so that its helpers' names need not differ from the others'.
 
     Args:
       name: the library.
       srcs: .cc files, with no macro defined ahead of an #include.
       deps: the libraries that they use.
+      hdrs: as for cc_library.
     """
+    lines = []
+    for src in srcs:
+        include = '#include "$(rootpath %s)"' % src
+        is_cases = src.endswith("_test.cc")
+        lines += ["namespace %s {" % src.removesuffix(".cc"), include, "}"] if is_cases else [include]
     native.genrule(
         name = name + "_unit",
         srcs = srcs,
-        outs = [name + ".cc"],
-        cmd = """grep -h '^#include' $(SRCS) > $@
-            for src in $(SRCS); do
-              printf 'namespace %s {\\n#include "%s"\\n}\\n' $$(basename $$src .cc) $$src
-            done >> $@""",
+        outs = [name + "_unit.cc"],
+        cmd = "grep -h '^#include' $(SRCS) > $@ && echo '%s' >> $@" % "\n".join(lines),
         testonly = True,
     )
     cc_library(
         name = name,
-        srcs = [name + ".cc"],
+        srcs = [name + "_unit.cc"],
+        hdrs = hdrs,
         textual_hdrs = srcs,
-        copts = ["-O0", "-U_FORTIFY_SOURCE"],
+        copts = UNOPTIMIZED + ["-fpch-deps", "-include", "tests/support/precompiled.h"],
+        implementation_deps = ["//tests/support:precompiled"],
         linkstatic = True,
         deps = deps,
         alwayslink = True,
@@ -72,7 +79,7 @@ def test_cases(name, srcs, deps):
 def _cases(name, cases, deps):
     if not cases:
         return deps
-    test_cases(name + "_cases", cases, deps)
+    test_library(name + "_cases", cases, deps)
     return [name + "_cases"]
 
 def kit_test(name, size, runs, deps, cases = [], **kwargs):
@@ -82,8 +89,8 @@ def kit_test(name, size, runs, deps, cases = [], **kwargs):
       name: as for cuda_test.
       size: "small" for the tests of --config=quick, which must stay within two minutes in all.
       runs: as for cuda_test.
-      deps: kernels, the harness, and test_cases that several programs share.
-      cases: as the srcs of test_cases.
+      deps: kernels, the harness, and cases that several programs share.
+      cases: its `_test.cc` files.
       **kwargs: as for cuda_test.
     """
     cuda_test(
