@@ -46,6 +46,14 @@ Token lexer_next(Lexer *lexer) {
   return taken;
 }
 
+void lexer_skip_words(Lexer *lexer) {
+  for (;; lexer->rest++, lexer->line++) {
+    lexer->rest += strcspn(lexer->rest, "{};\"/\n");
+    if (*lexer->rest != '\n') break;
+  }
+  lexer_next(lexer);
+}
+
 Lexer lexer_start(const char *text) {
   Lexer lexer = {.rest = text, .line = 1};
   lexer_next(&lexer);

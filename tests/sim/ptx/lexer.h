@@ -38,6 +38,10 @@ Token lexer_word(Lexer *lexer);
 /* An integer with an optional minus sign, or the bits of a 0f or 0d literal. */
 uint64_t lexer_number(Lexer *lexer);
 
+/* Drops the next token, and all that follow it up to a brace, semicolon, string or comment. Most of
+ * a module is kernels that never run, and this passes over them several times faster. */
+void lexer_skip_words(Lexer *lexer);
+
 /* Skips the rest of the line of a directive that has no semicolon. */
 void lexer_skip_line(Lexer *lexer, int line);
 

@@ -92,12 +92,13 @@ Variable parse_variable(Lexer *lexer, Space space) {
 /* Skips to after the ';' or the closing brace that ends a declaration. */
 static void skip_declaration(Lexer *lexer) {
   for (int depth = 0;;) {
-    Token token = lexer_next(lexer);
+    Token token = lexer->token;
     if (token.kind == TOKEN_END) lexer_reject(token, "a declaration is cut off by");
-    if (token.kind != TOKEN_SYMBOL) continue;
     depth += (*token.text == '{') - (*token.text == '}');
-    if (depth == 0 && (*token.text == '}' || *token.text == ';')) return;
+    if (depth == 0 && (*token.text == '}' || *token.text == ';')) break;
+    lexer_skip_words(lexer);
   }
+  lexer_next(lexer);
 }
 
 static void index_module(Module *module, const char *text) {
