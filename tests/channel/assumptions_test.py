@@ -25,7 +25,7 @@ class Assumptions(CasesTest):
     def test_multicast_ll_needs_vectors_that_tear_only_in_halves(self):
         self.assert_fails_with(stress("--withdraw", "3", only="*MulticastLl"), "stress_test.cc")
 
-    def test_rearming_needs_a_gpu_fence_that_lands_stores(self):
+    def test_the_reset_to_the_sentinel_needs_a_gpu_fence_that_lands_stores(self):
         self.assert_fails_with(stress("--withdraw", "4", only="*Sentinel"), "stress_test.cc")
 
     def test_warp_atomics_need_not_land_together(self):

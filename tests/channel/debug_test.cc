@@ -94,7 +94,7 @@ TEST_P(Debug, OneThreadMayHaveTwoLanesOpen) {
   call.LaunchOn({0, 1});
   channel.cluster().Wait();
   channel.ExpectNoFault();
-  EXPECT_EQ(call.Heard(0), FirstRanks(2));
+  EXPECT_EQ(call.Received(0), FirstRanks(2));
 }
 
 INSTANTIATE_TEST_SUITE_P(, Debug, LinkAndWireTest::Params(), LinkAndWireTest::ParamName);

@@ -148,7 +148,7 @@ INSTANTIATE_TEST_SUITE_P(, Exchanges, LinkAndWireTest::Params(), LinkAndWireTest
 
 using ExchangesByRanks = RankCountTest;
 
-TEST_P(ExchangesByRanks, EveryRankHearsEveryRank) {
+TEST_P(ExchangesByRanks, EveryRankReceivesFromEveryRank) {
   ExpectDelivered(Open(2), {Broadcast(2), AllToAll(2, 2, 0)});
 }
 

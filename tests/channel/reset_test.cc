@@ -22,7 +22,7 @@ void ExpectLive(const TestChannel &channel, const std::vector<int> &live) {
   channel.cluster().Wait();
   for (int rank : live) {
     EXPECT_EQ(Members(call.Result(rank).live), live);
-    EXPECT_EQ(call.Heard(rank), live);
+    EXPECT_EQ(call.Received(rank), live);
   }
 }
 
@@ -66,7 +66,7 @@ TEST_P(Reset, PacksFromBeforeItAreNeverAccepted) {
   PollCall alone(channel);
   alone.LaunchOn({1});
   channel.cluster().Wait();
-  EXPECT_EQ(alone.Heard(1), std::vector{1});
+  EXPECT_EQ(alone.Received(1), std::vector{1});
 }
 
 TEST_P(Reset, NothingIsSentToADroppedRank) {

@@ -17,7 +17,7 @@ void ExpectRefusedThenReceived(const TestChannel &channel, bool waits) {
   for (int rank : everyone) {
     EXPECT_EQ(call.Result(rank).refused, rank == late ? 0 : kEarlyTries);
     EXPECT_EQ(call.Result(rank).status, SL_OK);
-    EXPECT_EQ(call.Heard(rank), everyone);
+    EXPECT_EQ(call.Received(rank), everyone);
   }
   EXPECT_TRUE(after.Summed());
 }
@@ -41,7 +41,7 @@ TEST_P(TryReceive, ALoopEndsAtTheDeadlineAndNamesTheSilentRank) {
   channel.cluster().Wait();
   for (int rank : {0, 2}) {
     EXPECT_EQ(call.Result(rank).status, SL_TIMEOUT);
-    EXPECT_EQ(call.Heard(rank), (std::vector{0, 2}));
+    EXPECT_EQ(call.Received(rank), (std::vector{0, 2}));
     EXPECT_EQ(Members(channel.Fault(rank).missing), std::vector{1});
   }
 }

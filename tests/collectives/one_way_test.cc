@@ -100,7 +100,7 @@ TEST(AllToAllV, TakesTablesThatTheKernelBuildsInSharedMemory) {
   EXPECT_EQ(data.Read(), (std::vector<float>{1, 2, 3, 4, 2, 3, 7}));
 }
 
-TEST(AWrongLiteralNumberOfRanks, IsAFaultOnARankAboveItToo) {
+TEST(AWrongConstantNumberOfRanks, IsAFaultOnARankAboveItToo) {
   TestChannel channel(Cluster(Link::kLoopback, 24), SL_SENTINEL, 1);
   channel.cluster().Launch(16, SixteenRanksKernel(), {1, 1}, {channel[16], nullptr});
   channel.cluster().Wait();

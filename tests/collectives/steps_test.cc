@@ -1,4 +1,4 @@
-// Rounds with a root, signals and the wide types, as a user's own kernel meets them.
+// Rounds with a root, signals and the wide types, as a user's own kernel uses them.
 #include "tests/collectives/kernels/steps.h"
 
 #include "samples/cli/lib/convert.h"
@@ -102,7 +102,7 @@ TEST_P(Steps, ASignalCoversEarlierStoresToAWindow) {
 
 INSTANTIATE_TEST_SUITE_P(, Steps, LinkAndWireTest::Params(), LinkAndWireTest::ParamName);
 
-using Literals = LinkAndWireTest;
+using ConstantRanks = LinkAndWireTest;
 
 // SL_LL8 carries the first two elements.
 void ExpectSums(const Outcome &got, sl_wire wire, float sum) {
@@ -112,32 +112,33 @@ void ExpectSums(const Outcome &got, sl_wire wire, float sum) {
     EXPECT_EQ(got.data[1 + n], PackOf({sum, sum, rest, rest}, SL_F32)) << n;
 }
 
-TEST_P(Literals, SumEveryLiveRank) {
-  TestChannel channel = Exactly(kLiteralRanks, 1);
-  for (const Outcome &got : Follow(channel, {}, LiteralKernel(wire()))) ExpectSums(got, wire(), 6);
+TEST_P(ConstantRanks, SumEveryLiveRank) {
+  TestChannel channel = Exactly(kConstantRanks, 1);
+  for (const Outcome &got : Follow(channel, {}, ConstantRanksKernel(wire())))
+    ExpectSums(got, wire(), 6);
   ResetTo(channel, {0, 2});
-  ExpectSums(Follow(channel, {}, LiteralKernel(wire()), {1})[2], wire(), 4);
+  ExpectSums(Follow(channel, {}, ConstantRanksKernel(wire()), {1})[2], wire(), 4);
 }
 
-TEST_P(Literals, NameALateRank) {
-  TestChannel channel = Exactly(kLiteralRanks, 1, kHastyMs);
-  Outcome got = Follow(channel, {}, LiteralKernel(wire()), {1})[0];
+TEST_P(ConstantRanks, NameALateRank) {
+  TestChannel channel = Exactly(kConstantRanks, 1, kHastyMs);
+  Outcome got = Follow(channel, {}, ConstantRanksKernel(wire()), {1})[0];
   EXPECT_EQ(got.status, SL_TIMEOUT);
   EXPECT_EQ(Element(got.data[1], 0, SL_F32), 4);
   EXPECT_EQ(Members(channel.Fault(0).missing), std::vector<int>{1});
 }
 
-TEST_P(Literals, ThatAreNotTheChannelsAreAFault) {
-  for (int ranks : {kLiteralRanks - 1, kLiteralRanks + 1}) {
+TEST_P(ConstantRanks, ThatAreNotTheChannelsAreAFault) {
+  for (int ranks : {kConstantRanks - 1, kConstantRanks + 1}) {
     TestChannel channel = Exactly(ranks, 1);
-    for (const Outcome &got : Follow(channel, {}, LiteralKernel(wire())))
+    for (const Outcome &got : Follow(channel, {}, ConstantRanksKernel(wire())))
       EXPECT_EQ(got.status, SL_BAD_WIRE);
     channel.Fault(0);
     EXPECT_TRUE(Mentions(sl_last_error(), "sl_with_ranks"));
   }
 }
 
-INSTANTIATE_TEST_SUITE_P(, Literals,
+INSTANTIATE_TEST_SUITE_P(, ConstantRanks,
                          testing::Combine(testing::ValuesIn(kLinks),
                                           testing::Values(SL_SENTINEL, SL_LL8)),
                          LinkAndWireTest::ParamName);

@@ -265,7 +265,7 @@ TEST_P(Router, AfterAFaultTheOutputCoversWhoArrivedAndTelemetrySaysSo) {
   call.Route(0);
   channel.cluster().Wait();
 
-  // The second pack's round follows the fault, and hears nobody.
+  // The second pack's round follows the fault, and receives from nobody.
   Routed got = call.Result(0);
   EXPECT_EQ(got.status, SL_TIMEOUT);
   EXPECT_EQ(Floats(got, SL_F32), (std::vector<float>{1, 2, 3, 4, 0, 0}));

@@ -6,8 +6,8 @@
 
 #include "tests/support/kernel.h"
 
-// The instance of a kernel template for a type, which is thus a literal as it is for users.
-// NOLINTBEGIN(bugprone-macro-parentheses): a template's name cannot take them.
+// The instance of a kernel template for a type, which is thus a compile-time constant, as for
+// users. NOLINTBEGIN(bugprone-macro-parentheses): a template's name cannot take them.
 #define KERNEL_FOR(type, kernel) \
   ((type) == SL_F32 ? kernel<SL_F32> : (type) == SL_F16 ? kernel<SL_F16> : kernel<SL_BF16>)
 // NOLINTEND(bugprone-macro-parentheses)

@@ -35,14 +35,14 @@ SL_DEVICE void ExchangeRow(sl_round *round, const Exchange &args, size_t row) {
   // Each load's address depends on the load before.
   const volatile sl_u32 *words = in->word;
   sl_u32 word = 0;
-  for (int i = 0; i < args.dawdle; i++) word = words[word % 4];
+  for (int i = 0; i < args.delay; i++) word = words[word % 4];
 
-  Heard *heard = args.heard + (row * args.batches * SL_BATCH);
+  Received *received = args.received + (row * args.batches * SL_BATCH);
   for (int first = 0; first < args.batches * SL_BATCH; first += SL_BATCH) {
     sl_batch got = sl_receive(round, first);
     SL_UNROLL for (int k = 0; k < SL_BATCH; k++) {
-      heard[first + k].pack = got.pack[k];
-      heard[first + k].present = BitsOf(got.present[k], SL_F16);
+      received[first + k].pack = got.pack[k];
+      received[first + k].present = BitsOf(got.present[k], SL_F16);
     }
   }
 }

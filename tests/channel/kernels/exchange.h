@@ -18,7 +18,7 @@ struct GuardedSum {
 };
 Kernel<GuardedSum> GuardedSumKernel();
 
-struct Heard {
+struct Received {
   sl_pack pack;
   sl_u32 present;  // a bit for each of 8 elements
 };
@@ -26,15 +26,15 @@ struct Heard {
 // Rounds on the first `lanes` lanes, which record all that arrives. Any resident grid works.
 struct Exchange {
   sl_channel channel;
-  const sl_pack *in;  // [round][lane][peer]; a broadcast sends peer 0's
-  Heard *heard;       // [round][lane][source], with sources rounded up to whole batches
-  sl_status *status;  // [round][lane]
+  const sl_pack *in;   // [round][lane][peer]; a broadcast sends peer 0's
+  Received *received;  // [round][lane][source], with sources rounded up to whole batches
+  sl_status *status;   // [round][lane]
   sl_u32 lanes;
   int rounds;
   bool broadcast;
   sl_ranks peers;  // sent to, unless broadcast
   int batches;     // received; the others are left to the kit
-  int dawdle;      // loads between the sends and the first receive
+  int delay;       // loads between the sends and the first receive
 };
 Kernel<Exchange> ExchangeKernel(sl_wire wire);
 

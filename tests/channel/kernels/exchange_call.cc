@@ -2,7 +2,7 @@
 
 namespace {
 
-constexpr int kDawdleLoads = 100;
+constexpr int kDelayLoads = 100;
 
 }  // namespace
 
@@ -25,7 +25,7 @@ ExchangeCall::ExchangeCall(const TestChannel &channel, Traffic traffic)
     Shape shape = channel.cluster().Fit(rank, ExchangeKernel(channel.wire()), traffic_.blocks,
                                         traffic_.threads);
     ranks_.push_back({shape, DeviceArray<sl_pack>(in),
-                      DeviceArray<Heard>(Rows() * Batches(rank) * SL_BATCH),
+                      DeviceArray<Received>(Rows() * Batches(rank) * SL_BATCH),
                       DeviceArray<sl_status>(std::vector<sl_status>(Rows(), SL_INVALID))});
   }
 }
@@ -41,11 +41,11 @@ void ExchangeCall::Launch(int rank, cudaStream_t stream) const {
     if (traffic_.sends && traffic_.sends(rank, peer)) peers.push_back(peer);
   }
   const Rank &mine = ranks_[rank];
-  Exchange args = {(*channel_)[rank], mine.in.get(),
-                   mine.heard.get(),  mine.status.get(),
-                   traffic_.lanes,    traffic_.rounds,
-                   !traffic_.sends,   SetOf(peers),
-                   Batches(rank),     rank == traffic_.slow_rank ? kDawdleLoads : 0};
+  Exchange args = {(*channel_)[rank],   mine.in.get(),
+                   mine.received.get(), mine.status.get(),
+                   traffic_.lanes,      traffic_.rounds,
+                   !traffic_.sends,     SetOf(peers),
+                   Batches(rank),       rank == traffic_.slow_rank ? kDelayLoads : 0};
   channel_->cluster().Use(rank);
   ::Launch(ExchangeKernel(channel_->wire()), mine.shape, args,
            stream != nullptr ? stream : channel_->cluster().stream(rank));
@@ -67,7 +67,7 @@ sl_pack ExchangeCall::Expected(size_t row, int source, int peer) const {
 testing::AssertionResult ExchangeCall::Delivered(int rank, const std::vector<int> &sources,
                                                  sl_status status) const {
   channel_->cluster().Use(rank);
-  std::vector<Heard> heard = ranks_[rank].heard.Read();
+  std::vector<Received> received = ranks_[rank].received.Read();
   std::vector<sl_status> statuses = ranks_[rank].status.Read();
   sl_ranks present = SetOf(sources);
   int width = Batches(rank) * SL_BATCH;
@@ -79,7 +79,7 @@ testing::AssertionResult ExchangeCall::Delivered(int rank, const std::vector<int
     };
     if (statuses[row] != status) return failure() << "status " << statuses[row];
     for (int source = 0; source < width; source++) {
-      const Heard &got = heard[(row * width) + source];
+      const Received &got = received[(row * width) + source];
       if (got.present != (Contains(present, source) ? 0xFFU : 0U)) {
         return failure() << "source " << source << " has the presence mask " << got.present;
       }

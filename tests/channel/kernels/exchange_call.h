@@ -31,8 +31,8 @@ class ExchangeCall {
   void Launch(int rank, cudaStream_t stream = nullptr) const;
   void LaunchAll() const;
 
-  // After the kernel has finished: whether, in every round, the rank heard just these sources, got
-  // what they sent, and ended with this status.
+  // After the kernel has finished: whether, in every round, the rank received from just these
+  // sources, got what they sent, and ended with this status.
   testing::AssertionResult Delivered(int rank, const std::vector<int> &sources,
                                      sl_status status) const;
 
@@ -43,7 +43,7 @@ class ExchangeCall {
   struct Rank {
     Shape shape;
     DeviceArray<sl_pack> in;
-    DeviceArray<Heard> heard;
+    DeviceArray<Received> received;
     DeviceArray<sl_status> status;
   };
 

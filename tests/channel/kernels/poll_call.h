@@ -27,12 +27,12 @@ class PollCall {
   Polled Result(int rank) const { return results_[rank].Read()[0]; }
 
   // The sources that were present, each of which must have brought its own pack.
-  std::vector<int> Heard(int rank) const {
+  std::vector<int> Received(int rank) const {
     Polled result = Result(rank);
     std::vector<int> sources;
     for (int source = 0; source < channel_->ranks(); source++) {
-      if (result.heard[source] == 0) continue;
-      EXPECT_EQ(result.heard[source], source + 1U);
+      if (result.received[source] == 0) continue;
+      EXPECT_EQ(result.received[source], source + 1U);
       sources.push_back(source);
     }
     return sources;

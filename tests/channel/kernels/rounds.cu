@@ -66,7 +66,7 @@ __global__ void RunPoll(Poll args) {
       while (!sl_try_receive(&round, first, &got)) continue;
     }
     SL_UNROLL for (int k = 0; k < SL_BATCH; k++) {
-      args.result->heard[first + k] = got.present[k].keep[0] ? got.pack[k].word[0] : 0;
+      args.result->received[first + k] = got.present[k].keep[0] ? got.pack[k].word[0] : 0;
     }
   }
   args.result->status = sl_end(&round);

@@ -34,8 +34,8 @@ Kernel<Produce> ProduceKernel();
 struct Polled {
   sl_ranks live;
   sl_status status;
-  int refused;                 // of the early tries
-  sl_u32 heard[SL_MAX_RANKS];  // each source's first word, or 0 if it is absent
+  int refused;                    // of the early tries
+  sl_u32 received[SL_MAX_RANKS];  // each source's first word, or 0 if it is absent
 };
 
 struct Poll {

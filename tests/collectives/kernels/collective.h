@@ -37,9 +37,9 @@ struct Collective {
   sl_status *fault;      // written by each thread whose call does not return SL_OK
 };
 
-// Kind and type are literals, and the rest is read at run time. Each takes seconds to compile, so
-// there are few: on rounds a reduction of each type, and on tiles the all-reduce sample's tests
-// cover the rest.
+// Kind and type are compile-time constants, and the rest is read at run time. Each takes seconds to
+// compile, so there are few: on rounds a reduction of each type, and on tiles the all-reduce
+// sample's tests cover the rest.
 struct Instance {
   Kind kind;
   sl_type type;

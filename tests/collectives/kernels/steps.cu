@@ -47,8 +47,8 @@ SL_DEVICE void SumByTurns(sl_round round, Scripted args) {
 }
 
 template <sl_wire kWire>
-__global__ void Literal(Scripted args) {
-  SumByTurns(sl_begin(sl_without_multicast(sl_with_ranks(args.channel, kLiteralRanks)), 0, kWire),
+__global__ void ConstantRanks(Scripted args) {
+  SumByTurns(sl_begin(sl_without_multicast(sl_with_ranks(args.channel, kConstantRanks)), 0, kWire),
              args);
 }
 
@@ -107,8 +107,8 @@ __global__ void SixteenRanks(Floats args) {
 }  // namespace
 
 Kernel<Scripted> ScriptedKernel() { return RunScript; }
-Kernel<Scripted> LiteralKernel(sl_wire wire) {
-  return wire == SL_LL8 ? Literal<SL_LL8> : Literal<SL_SENTINEL>;
+Kernel<Scripted> ConstantRanksKernel(sl_wire wire) {
+  return wire == SL_LL8 ? ConstantRanks<SL_LL8> : ConstantRanks<SL_SENTINEL>;
 }
 
 Kernel<Scripted> MulticastKernel(sl_wire wire) {

@@ -40,9 +40,9 @@ struct Signalled {
 Kernel<Signalled> SignalledKernel();
 
 // Sums f32 packs in every round, of one hop and of two by turns, by a kernel that takes the channel
-// to have kLiteralRanks ranks and no multicast.
-constexpr int kLiteralRanks = 3;
-Kernel<Scripted> LiteralKernel(sl_wire wire);
+// to have kConstantRanks ranks and no multicast.
+constexpr int kConstantRanks = 3;
+Kernel<Scripted> ConstantRanksKernel(sl_wire wire);
 
 // The same for any number of ranks, by a kernel that requires multicast.
 Kernel<Scripted> MulticastKernel(sl_wire wire);

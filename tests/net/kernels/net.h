@@ -35,7 +35,7 @@ extern const Kernel<BufferArgs> kToShardF32, kFromShardF32;
 enum class Flaw : std::uint8_t {
   kNone,
   kNoFlush,               // It refills its outbox straight after the put.
-  kNoAcknowledgement,     // Node 0, which is sent nothing, does not wait to hear from the others.
+  kNoAcknowledgement,     // Node 0, which is sent nothing, does not wait for the others.
   kEarlyAcknowledgement,  // It reads a hop's inboxes after the next hop's puts.
   kBadLink,
   kOwnNode,

@@ -54,7 +54,7 @@ typedef struct {
   uint64_t wakes;       /* the tick until which it is starved */
   uint64_t acquired;    /* it sees every write up to this one */
   Ring in_flight;       /* stores that all its threads are ordered after */
-  uint32_t meetings;    /* counts its barriers and warp instructions */
+  uint32_t barriers;    /* counts its barriers and warp instructions */
   uint32_t converging;  /* threads in THREAD_CONVERGING */
   bool mid_issue;       /* some of a warp's vector atomics have landed, and the rest must follow */
   uint32_t untriggered; /* threads that have neither exited nor let dependents start */
@@ -87,7 +87,7 @@ struct Thread {
   ThreadState state;
   bool spun; /* this turn ended on a poll that saw nothing new */
   uint32_t index;
-  uint32_t meeting; /* the last of its block's that it took part in */
+  uint32_t last_barrier; /* the last of its block's that it took part in */
   Block *block;
   char *local;
   Anchor anchor;

@@ -117,14 +117,14 @@ static Sweep run_thread(Thread *thread) {
   if (thread->spun) return SWEEP_POLLING;
   maybe_starve(&thread->wakes, THREAD_ODDS);
 
-  /* Threads that only meet at a barrier wait too, while one of their block polls for them. */
-  bool met = thread->budget < 0 && thread->block->spun_at == machine.changes;
-  return met ? SWEEP_POLLING : SWEEP_BUSY;
+  /* Threads that only pass through a barrier wait too, while one of their block polls for them. */
+  bool at_barrier = thread->budget < 0 && thread->block->spun_at == machine.changes;
+  return at_barrier ? SWEEP_POLLING : SWEEP_BUSY;
 }
 
-/* Whether a thread that left the same meeting may yet come to the waiter's vector atomic. */
+/* Whether a thread that left the same barrier may yet come to the waiter's vector atomic. */
 static bool may_join(const Thread *thread, const Thread *waiter) {
-  if (thread->meeting != waiter->meeting) return false;
+  if (thread->last_barrier != waiter->last_barrier) return false;
   if (thread->state == THREAD_CONVERGING) return thread->next < waiter->next;
   return thread->state == THREAD_HELD || (thread->state == THREAD_READY && !thread->spun);
 }

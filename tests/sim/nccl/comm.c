@@ -27,7 +27,7 @@ EXPORT const char *ncclGetErrorString(ncclResult_t result) {
 /* ---- Groups ---- */
 
 /* Finishes the collective that every rank has now reached, if there is one. */
-static void meet(const World *world) {
+static void barrier(const World *world) {
   Task *tasks[MAX_GPUS] = {world->members[0] == NULL ? NULL : world->members[0]->tasks};
   if (world->joined < world->size || tasks[0] == NULL) return;
   for (int rank = 0; rank < world->size; rank++) {
@@ -66,7 +66,7 @@ static ncclResult_t run_group(void) {
     Task **end = &task->comm->tasks;
     while (*end != NULL) end = &(*end)->next_of_comm;
     *end = task;
-    meet(task->comm->world);
+    barrier(task->comm->world);
   }
   if (first != NULL) host_wait(all_done, first, first->call);
 

@@ -22,20 +22,20 @@ typedef struct {
 typedef struct {
   uint64_t address;
   Depth operands; /* of the first attempt, since later ones may be guarded by its result */
-  Depth heard;    /* its result, if that was written in this step */
+  Depth received; /* its result, if that was written in this step */
   Progress before;
   bool undone; /* with an earlier load of the same loop */
 } Attempt;
 
 struct Trace {
   Progress now;
-  Depth heard;                       /* by undone loads: the next write still follows them */
+  Depth received;                    /* by undone loads: the next write still follows them */
   Depth stored_here, stored_outside; /* its writes have been acknowledged */
   Depth operands;                    /* of the instruction at which it waits or is held */
   Attempt *attempts;
   int attempt_count;
   bool has_sent;               /* to a peer */
-  bool retried;                /* since its last meeting */
+  bool retried;                /* since its last barrier */
   const Instruction *met_last; /* with no write since */
   Progress before_meeting;
   Depth *local; /* for each word of local memory */
@@ -69,7 +69,7 @@ void trace_finish(Block *block) {
   Counts *counts = &block->launch->counts;
   for (uint32_t i = 0; i < block->threads; i++) {
     Trace *trace = block_thread(block, i)->trace;
-    deepen(&counts->depth, deeper(deeper(trace->now.floor, trace->now.loaded), trace->heard));
+    deepen(&counts->depth, deeper(deeper(trace->now.floor, trace->now.loaded), trace->received));
     if (trace->now.instructions > counts->path_instructions) {
       counts->path_instructions = trace->now.instructions;
     }
@@ -89,7 +89,7 @@ static void undo_from(Trace *trace, const Attempt *first) {
   for (Attempt *later = trace->attempts; later < trace->attempts + trace->attempt_count; later++) {
     if (later->undone || later->before.instructions < first->before.instructions) continue;
     later->undone = true;
-    deepen(&trace->heard, later->heard);
+    deepen(&trace->received, later->received);
   }
   trace->now = first->before;
   trace->retried = true;
@@ -153,7 +153,7 @@ static void follow_near(const Thread *thread, const Instruction *in, uint64_t ad
   if (in->acquires) deepen(&trace->now.floor, result);
 }
 
-/* The deepest write among those that the access meets. Returns whether it meets any. */
+/* The deepest write among those that the access overlaps. Returns whether there is any. */
 static bool find_writes(const Launch *launch, const Access *access, Depth *depth) {
   bool any = false;
   for (int copy = 0; copy < access->target.count; copy++) {
@@ -173,9 +173,9 @@ static void follow_load(const Thread *thread, const Instruction *in, const Acces
   Launch *launch = thread->block->launch;
   Attempt *attempt = in->strong && in->role == ROLE_LOAD ? attempt_load(trace, address) : NULL;
   Depth depth = deeper(attempt != NULL ? attempt->operands : trace->operands, trace->now.floor);
-  bool heard = find_writes(launch, access, &depth);
+  bool received = find_writes(launch, access, &depth);
   depth += access->outside ? 2 * CROSSING : ROUND_TRIP;
-  if (attempt != NULL) attempt->heard = heard ? depth : 0;
+  if (attempt != NULL) attempt->received = received ? depth : 0;
   set_results(trace, in, depth);
   deepen(&trace->now.loaded, depth);
   if (access->to_peer) launch->counts.bytes_loaded += access->bytes;
@@ -268,10 +268,10 @@ bool trace_release_writes(Block *const *blocks, int count) {
   return any;
 }
 
-/* ---- Meetings ---- */
+/* ---- Barriers ---- */
 
 static bool has_just_met(const Thread *thread) {
-  return thread->state != THREAD_DONE && thread->meeting == thread->block->meetings;
+  return thread->state != THREAD_DONE && thread->last_barrier == thread->block->barriers;
 }
 
 /* One that only waits while another polls for it takes back the failed passes too. */
@@ -323,7 +323,7 @@ static bool run_access(Thread *thread, const Instruction *in) {
   bool global = space_of(in, address) < SPACE_SHARED;
   if (in->releases) follow_fence(trace, in);
   if (global && in->role != ROLE_LOAD) {
-    deepen(&trace->now.floor, trace->heard);
+    deepen(&trace->now.floor, trace->received);
     if (thread->state == THREAD_READY && is_beyond(position_of(thread), frontier)) {
       thread_set_state(thread, THREAD_HELD);
       thread_retry(thread);
@@ -361,7 +361,7 @@ static bool run_instruction(Thread *thread, const Instruction *in) {
 void trace_run(Thread *thread, int budget) {
   for (thread->budget = budget; thread->budget > 0; thread->budget--, machine.executed++) {
     const Instruction *in = thread->next++;
-    thread->trace->now.instructions++; /* before a meeting can take it back */
+    thread->trace->now.instructions++; /* before a barrier can take it back */
     if (run_instruction(thread, in)) {
       thread->block->launch->counts.instructions++;
     } else {

@@ -1,4 +1,4 @@
-/* Branches, exits, and the instructions at which a block's or a warp's threads meet.
+/* Branches, exits, and the instructions at which a block's or a warp's threads synchronize.
  *
  * A thread that waits has already stepped past its instruction. The last to arrive gives every
  * thread its result, and one that has exited is not waited for. */
@@ -38,7 +38,8 @@ static void run_trap(Thread *thread, const Instruction *in) {
 static void run_sleep(Thread *thread, const Instruction *in) { thread_observe(thread, in, 0, 0); }
 
 static void suspend(Thread *thread, ThreadState state) {
-  if (state != THREAD_DONE) store_buffer_release(thread, SCOPE_BLOCK); /* to those that it meets */
+  if (state != THREAD_DONE)
+    store_buffer_release(thread, SCOPE_BLOCK); /* to those that it waits for */
   thread_set_state(thread, state);
   thread->budget = 0;
 }
@@ -53,7 +54,7 @@ static uint32_t barrier_of(const Thread *thread) {
 static void release_barrier(Block *block, uint32_t barrier) {
   if (block->running == 0 || block->arrived[barrier] != block->running) return;
   block->arrived[barrier] = 0;
-  block->meetings++;
+  block->barriers++;
   uint32_t votes = 0;
   for (uint32_t i = 0; i < block->threads; i++) {
     const Thread *thread = block_thread(block, i);
@@ -65,7 +66,7 @@ static void release_barrier(Block *block, uint32_t barrier) {
     const Instruction *in = thread->next - 1;
     if (thread->state == THREAD_DONE) continue;
     thread_set_state(thread, THREAD_READY);
-    thread->meeting = block->meetings;
+    thread->last_barrier = block->barriers;
     if (in->operation == BARRIER_OR) OPERAND(0) = votes != 0;
     if (in->operation == BARRIER_AND) OPERAND(0) = votes == block->running;
     if (in->operation == BARRIER_POPC) OPERAND(0) = votes;
@@ -128,7 +129,7 @@ static void finish_warp_instruction(Thread *thread, const uint64_t *offered, uin
                                     uint32_t votes) {
   const Instruction *in = thread->next - 1;
   thread_set_state(thread, THREAD_READY);
-  thread->meeting = thread->block->meetings;
+  thread->last_barrier = thread->block->barriers;
   if (in->operation == MATCH_ANY || in->operation == MATCH_ALL) {
     finish_match(thread, in, offered, present);
   }
@@ -163,7 +164,7 @@ static void release_warp(const Thread *waiter) {
     offered[lane] = OPERAND(in->results);
     votes |= (uint32_t)predicate(thread, in, in->results) << lane;
   }
-  block->meetings++;
+  block->barriers++;
   for (uint32_t lane = 0; lane < WARP_SIZE; lane++) {
     if (!(present >> lane & 1)) continue;
     finish_warp_instruction(block_thread(block, first + lane), offered, present, votes);

@@ -1,8 +1,8 @@
 // Sums 128-byte lines with vector atomics. Exits with 1 on a wrong result.
 //
-// Eight lanes meet, and add 1 to each word of a line on its owner. There one lane polls the line's
-// last word, and then all eight load. The groups of a warp go through their rounds out of step, and
-// give up after a deadline, in which case a line must still be whole.
+// Eight lanes synchronize, and add 1 to each word of a line on its owner. There one lane polls the
+// line's last word, and then all eight load. The groups of a warp go through their rounds out of
+// step, and give up after a deadline, in which case a line must still be whole.
 #include <cstdint>
 #include <cstdio>
 #include <vector>

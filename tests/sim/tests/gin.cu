@@ -97,7 +97,7 @@ __global__ void Ring(ncclDevComm comm, ncclWindow_t window, Case c, uint32_t *re
 
 __host__ __device__ uint64_t Value(int rank, int i) { return (rank + 1) * 0x0102030405060708 + i; }
 
-// All threads fill one ring with values, and then meet the rail in NCCL's barrier.
+// All threads fill one ring with values, and then wait for the rail in NCCL's barrier.
 __global__ void Values(ncclDevComm comm, ncclWindow_t window) {
   ncclGin gin(comm, 2);
   int next = (comm.rank + comm.lsaSize) % comm.nRanks;

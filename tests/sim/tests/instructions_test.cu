@@ -327,7 +327,7 @@ TEST_F(Instructions, Fp8ConversionsMatchTheHost) {
   }
 }
 
-TEST_F(Instructions, GroupsOfOneWarpMeetApart) {
+TEST_F(Instructions, GroupsOfOneWarpSynchronizeApart) {
   std::vector<unsigned> expected(size_t{kGroupedThreads} * kResults);
   for (size_t t = 0; t < kGroupedThreads; t++) expected[t * kResults] = t;
   std::vector<unsigned> got = Launch(GroupsKernel, expected, 1, kGroupedThreads);

@@ -33,8 +33,8 @@ enum Flaw {
   kOneStage,
   kPartOfPackChecked,
   kSentinelNotEscaped,
-  kSlotNotRearmed,
-  kRearmedWithoutFence,
+  kSlotNotReset,
+  kResetWithoutFence,
   kEpochOnHost,
   kNoAcknowledgement,
   kFlagWithoutRelease
@@ -115,7 +115,7 @@ __device__ uint2 Receive(const Exchange &e, uint4 *slot, uint32_t epoch) {
   uint4 pack;
   do pack = LoadPack(slot);
   while (!HasArrived(e, pack, epoch));
-  if (e.wire == kSentinels && e.flaw != kSlotNotRearmed) {
+  if (e.wire == kSentinels && e.flaw != kSlotNotReset) {
     StorePack(slot, {kSentinel, kSentinel, kSentinel, kSentinel});
   }
   return {pack.x, pack.z};
@@ -128,8 +128,9 @@ __global__ void TwoRounds(const __grid_constant__ Exchange e, int *rounds_done, 
   int senders = e.one_way && e.flaw == kNoAcknowledgement ? 1 : kRanks;
   for (int i = 0; i < kRoundsPerLaunch; i++, round++) {
     epoch++;
-    // A re-armed slot must have landed before the send that lets a peer write there again.
-    if (i > 0 && e.wire == kSentinels && e.flaw != kRearmedWithoutFence) {
+    // A slot's reset to the sentinel must have landed before the send that lets a peer write there
+    // again.
+    if (i > 0 && e.wire == kSentinels && e.flaw != kResetWithoutFence) {
       asm volatile("fence.acq_rel.gpu;" ::: "memory");
     }
     for (int peer = 0; peer < kRanks && e.rank < senders; peer++) {
@@ -171,8 +172,8 @@ int main(int argc, char **argv) {
   e.one_way = IndexOf(argv[2], {"all_to_all", "one_way"}) == 1;
   e.flaw = static_cast<Flaw>(IndexOf(
       argv[3],
-      {"none", "one_stage", "part_of_pack_checked", "sentinel_not_escaped", "slot_not_rearmed",
-       "rearmed_without_fence", "epoch_on_host", "no_acknowledgement", "flag_without_release"}));
+      {"none", "one_stage", "part_of_pack_checked", "sentinel_not_escaped", "slot_not_reset",
+       "reset_without_fence", "epoch_on_host", "no_acknowledgement", "flag_without_release"}));
 
   std::vector<Rank> team = MakeTeam(kRanks, 4096, e.wire == kSentinels ? 0xFF : 0);
   uint2 *received[kRanks];

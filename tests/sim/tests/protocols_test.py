@@ -49,11 +49,11 @@ class Protocols(unittest.TestCase):
     def test_a_sentinel_that_is_not_escaped_is_caught(self):
         self.assert_caught("sentinel", "sentinel_not_escaped")
 
-    def test_a_slot_that_is_not_rearmed_is_caught(self):
-        self.assert_caught("sentinel", "slot_not_rearmed")
+    def test_a_slot_that_is_not_reset_is_caught(self):
+        self.assert_caught("sentinel", "slot_not_reset")
 
-    def test_rearming_without_a_fence_is_caught(self):
-        self.assert_caught("sentinel", "rearmed_without_fence")
+    def test_a_reset_without_a_fence_is_caught(self):
+        self.assert_caught("sentinel", "reset_without_fence")
 
     def test_an_epoch_kept_on_the_host_is_caught(self):
         self.assert_caught("ll", "epoch_on_host")

@@ -25,7 +25,7 @@ __global__ void TakeTickets(int *tickets) {
   tickets[1 + blockIdx.x * blockDim.x + threadIdx.x] = atomicAdd(tickets, 1);
 }
 
-__global__ void MeetAllBlocks(int *count) {
+__global__ void GridBarrier(int *count) {
   if (threadIdx.x == 0) {
     atomicAdd(count, 1);
     while (*static_cast<volatile int *>(count) < static_cast<int>(gridDim.x)) continue;
@@ -134,7 +134,7 @@ std::map<std::string, std::function<void()>> Scenarios() {
          TakeTickets<<<4, 8>>>(tickets);
          Print(tickets + 1, 32);
        }},
-      {"meet_16_blocks", [] { MeetAllBlocks<<<16, 1024>>>(Allocate(1)); }},
+      {"meet_16_blocks", [] { GridBarrier<<<16, 1024>>>(Allocate(1)); }},
       {"wait_an_hour",
        [] {
          int *seconds = Allocate(1);
