@@ -10,11 +10,11 @@ _SIMULATOR = "//tests/sim"
 def _with(deps, dep):
     return deps if dep in deps else deps + [dep]
 
-def _objects(name, srcs, deps, copts, testonly, also_for):
+def _objects(name, srcs, deps, copts, testonly, also_for, tags = []):
     """Returns the srcs that give a C++ rule the compiled .cu files."""
     if not srcs:
         return []
-    nvcc_objects(name = name + "_objects", srcs = srcs, deps = deps, copts = copts, testonly = testonly, also_for = also_for)
+    nvcc_objects(name = name + "_objects", srcs = srcs, deps = deps, copts = copts, testonly = testonly, also_for = also_for, tags = tags)
     return [name + "_objects"]
 
 def cuda_library(name, srcs = [], hdrs = [], deps = [], copts = [], testonly = None, also_for = [], **kwargs):
@@ -33,7 +33,7 @@ def cuda_binary(name, srcs, deps = [], copts = [], testonly = None, also_for = [
     """An executable made of .cu files, linked with the shared CUDA runtime. `copts` go to nvcc."""
     cc_binary(
         name = name,
-        srcs = _objects(name, srcs, deps, copts, testonly, also_for),
+        srcs = _objects(name, srcs, deps, copts, testonly, also_for, kwargs.get("tags", [])),
         deps = _with(deps, "@cuda//:runtime"),
         testonly = testonly,
         **kwargs
@@ -47,6 +47,7 @@ def cuda_sample(name, srcs, deps = [], gpus = 8, visibility = None, **kwargs):
         name = name,
         command = ["//tools:run_sample.sh", _SIMULATOR, name + "_bin"],
         flags = [str(gpus)],
+        tags = kwargs.get("tags"),
         visibility = visibility,
     )
 

@@ -1,14 +1,9 @@
-/* A tensor-parallel decode step in bf16, captured in a CUDA graph once and replayed:
+/* The layer of samples/allreduce_rmsnorm.cu at any size, also under a launcher, as a decode step
+ * that is captured in a CUDA graph once and replayed. With small blocks it runs the same steps
+ * unfused, which gives the same bits.
  *
- *   residual += sum over the ranks of x * weights;    out = rmsnorm(residual) * gain
- *
- * Each rank holds some rows of the weights, and so a part of the product. All that follows the
- * product is one call of the kit. From sm_90 on, its kernel is launched while the product runs.
- *
- * With small blocks the sample runs the same steps unfused, which gives the same bits. */
+ *   ./bazelw run //samples:allreduce_rmsnorm -- --hidden 2880 --tokens 4 */
 #include <math.h>
-#include <sluice/host.h>
-#include <sluice/sluice.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -19,7 +14,10 @@
 #include "samples/cli/lib/log_error.h"
 #include "samples/cli/lib/require.h"
 
-enum { PACK = 8 /* values */, MAX_THREADS = 1024, PRODUCT_THREADS = 128 };
+#define SAMPLE_NO_MAIN
+#include "samples/allreduce_rmsnorm.cu"
+
+enum { MAX_THREADS = 1024 };
 
 /* One rank's part of the layer. */
 typedef struct {
@@ -30,36 +28,24 @@ typedef struct {
   sl_norm norm;      /* the sizes, the gain, the residual and the output */
 } layer;
 
-/* A fault stays on the channel, where the host finds it with sl_check. */
-SL_DEVICE void finish_layer(sl_channel channel, layer l, sl_form form) {
-  sl_launch_wait(); /* all that follows may depend on earlier kernels */
-  sl_all_reduce_norm(channel, sl_keep_all(), l.product, l.norm, SL_BF16, form, SL_SENTINEL);
+/* With the number of ranks as a compile-time constant, each of these holds one path. */
+SL_DEVICE void on_8(sl_channel channel, const sl_pack *product, sl_norm norm, sl_form form) {
+  sl_launch_wait();
+  sl_all_reduce_norm(sl_with_ranks(channel, 8), sl_keep_all(), product, norm, SL_BF16, form, SL_SENTINEL);
 }
 
-/* The kernels to copy: with the form and the number of ranks as literals, each holds one path. */
-#define ON_8 extern "C" __global__ void __launch_bounds__(256, 4)
-
-ON_8 one_shot_on_8(sl_channel channel, layer l) {
-  finish_layer(sl_with_ranks(channel, 8), l, SL_FORM_ONE_SHOT);
+extern "C" __global__ void __launch_bounds__(256, 4) one_shot_on_8(sl_channel channel, const sl_pack *product, sl_norm norm) {
+  on_8(channel, product, norm, SL_FORM_ONE_SHOT);
 }
 
-ON_8 two_shot_on_8(sl_channel channel, layer l) {
-  finish_layer(sl_with_ranks(channel, 8), l, SL_FORM_TWO_SHOT);
-}
-
-/* For any number of ranks. Two-shot's blocks grow with it. */
-extern "C" __global__ void one_shot(sl_channel channel, layer l) {
-  finish_layer(channel, l, SL_FORM_ONE_SHOT);
-}
-
-extern "C" __global__ void __launch_bounds__(MAX_THREADS) two_shot(sl_channel channel, layer l) {
-  finish_layer(channel, l, SL_FORM_TWO_SHOT);
+extern "C" __global__ void __launch_bounds__(256, 4) two_shot_on_8(sl_channel channel, const sl_pack *product, sl_norm norm) {
+  on_8(channel, product, norm, SL_FORM_TWO_SHOT);
 }
 
 /* The unfused steps, for blocks of any size. */
-extern "C" __global__ void all_reduce(sl_channel channel, layer l) {
+extern "C" __global__ void all_reduce(sl_channel channel, sl_pack *product, sl_norm norm) {
   sl_launch_wait();
-  sl_all_reduce(channel, sl_keep_all(), l.product, l.product, (sl_u64)l.norm.tokens * l.norm.hidden,
+  sl_all_reduce(channel, sl_keep_all(), product, product, (sl_u64)norm.tokens * norm.hidden,
                 SL_BF16, SL_SUM, SL_ONE_SHOT, SL_SENTINEL);
 }
 
@@ -76,21 +62,6 @@ extern "C" __global__ void add_and_normalize(layer l) {
     out[i] = sl_narrow(
         sl_normalize(residual[i], ((const sl_pack *)l.norm.gain)[i], SL_BF16, factor), SL_BF16);
   }
-}
-
-/* A matrix-vector product, to be replaced with yours. */
-extern "C" __global__ void multiply(layer l) {
-  unsigned i = blockIdx.x * blockDim.x + threadIdx.x, token = blockIdx.y,
-           packs = l.norm.hidden / PACK;
-  sl_launch_trigger();
-  if (i >= packs) return;
-
-  sl_acc sum = sl_acc_zero();
-  for (unsigned row = 0; row < l.rows; row++) {
-    float x = __uint_as_float((unsigned)l.x[(size_t)token * l.rows + row] << 16);
-    sum = sl_mask_fma(sum, l.weights[(size_t)row * packs + i], SL_BF16, sl_mask_if(true), x);
-  }
-  l.product[(size_t)token * packs + i] = sl_narrow(sum, SL_BF16);
 }
 
 /* ---- The host ---- */
@@ -118,7 +89,7 @@ typedef struct {
 
 typedef struct {
   options o;
-  rig rig;
+  harness h;
   sl_workload work;
   sl_form form;
   layer layer[SL_MAX_RANKS];
@@ -149,31 +120,31 @@ static float made_up(size_t array, int rank, size_t i) {
 }
 
 /* Fills a rank's array with `owner`'s made-up one. */
-static void fill(rig *r, int rank, void *to, size_t count, size_t array, int owner) {
-  if (!rig_use(r, rank)) return;
+static void fill(harness *h, int rank, void *to, size_t count, size_t array, int owner) {
+  if (!harness_use(h, rank)) return;
   bf16 *values = (bf16 *)host_array(count, sizeof(bf16));
   for (size_t i = 0; i < count; i++) element_set(values, i, SL_BF16, made_up(array, owner, i));
-  rig_write(r, rank, to, values, count * sizeof(bf16));
+  harness_write(h, rank, to, values, count * sizeof(bf16));
   free(values);
 }
 
-static layer make_layer(rig *r, int rank, const options *o) {
+static layer make_layer(harness *h, int rank, const options *o) {
   layer l = {};
   size_t row_bytes = o->hidden * sizeof(bf16);
-  void *gain = rig_upload(r, rank, NULL, row_bytes);
+  void *gain = harness_upload(h, rank, NULL, row_bytes);
   l.rows = (unsigned)o->rows;
-  l.x = (bf16 *)rig_upload(r, rank, NULL, o->tokens * o->rows * sizeof(bf16));
-  l.weights = (sl_pack *)rig_upload(r, rank, NULL, o->rows * row_bytes);
-  l.product = (sl_pack *)rig_upload(r, rank, NULL, o->tokens * row_bytes);
+  l.x = (bf16 *)harness_upload(h, rank, NULL, o->tokens * o->rows * sizeof(bf16));
+  l.weights = (sl_pack *)harness_upload(h, rank, NULL, o->rows * row_bytes);
+  l.product = (sl_pack *)harness_upload(h, rank, NULL, o->tokens * row_bytes);
   l.norm.tokens = (unsigned)o->tokens;
   l.norm.hidden = (unsigned)o->hidden;
   l.norm.epsilon = EPSILON;
   l.norm.gain = gain;
-  l.norm.residual = l.norm.residual_out = rig_upload(r, rank, NULL, o->tokens * row_bytes);
-  l.norm.out = rig_upload(r, rank, NULL, o->tokens * row_bytes);
-  fill(r, rank, l.weights, o->rows * o->hidden, WEIGHTS, rank);
-  fill(r, rank, gain, o->hidden, GAIN, 0);
-  fill(r, rank, l.norm.residual_out, o->tokens * o->hidden, RESIDUAL, 0);
+  l.norm.residual = l.norm.residual_out = harness_upload(h, rank, NULL, o->tokens * row_bytes);
+  l.norm.out = harness_upload(h, rank, NULL, o->tokens * row_bytes);
+  fill(h, rank, l.weights, o->rows * o->hidden, WEIGHTS, rank);
+  fill(h, rank, gain, o->hidden, GAIN, 0);
+  fill(h, rank, l.norm.residual_out, o->tokens * o->hidden, RESIDUAL, 0);
   return l;
 }
 
@@ -198,42 +169,42 @@ static sl_workload workload_for(const options *o) {
 
 /* Captures the rank's kernels. */
 static void capture(job *j, int rank) {
-  rig *r = &j->rig;
-  if (!rig_use(r, rank)) return;
+  harness *h = &j->h;
+  if (!harness_use(h, rank)) return;
   layer l = j->layer[rank];
-  sl_plan plan = rig_plan(r, j->work, j->work.max_bytes);
+  sl_plan plan = harness_plan(h, j->work, j->work.max_bytes);
   bool fused = plan.form != SL_FORM_ROUNDS;
   if (plan.threads > j->o.threads) plan.threads = (unsigned)j->o.threads;
-  if (!fused) rig_grid(r, (const void *)add_and_normalize, (int)plan.threads, 1); /* loads it */
+  if (!fused) harness_grid(h, (const void *)add_and_normalize, (int)plan.threads, 1); /* loads it */
   j->form = plan.form;
 
-  cudaStream_t stream = r->team.stream[rank];
+  cudaStream_t stream = h->team.stream[rank];
   int major = 0;
-  rig_cuda(r,
-           cudaDeviceGetAttribute(&major, cudaDevAttrComputeCapabilityMajor, r->team.device[rank]),
+  harness_cuda(h,
+           cudaDeviceGetAttribute(&major, cudaDevAttrComputeCapabilityMajor, h->team.device[rank]),
            "tell the compute capability");
-  cudaLaunchAttribute early = {};
-  early.id = cudaLaunchAttributeProgrammaticStreamSerialization;
-  early.val.programmaticStreamSerializationAllowed = 1;
+  cudaLaunchAttribute pdl = {};
+  pdl.id = cudaLaunchAttributeProgrammaticStreamSerialization;
+  pdl.val.programmaticStreamSerializationAllowed = 1;
   cudaLaunchConfig_t launch = {plan.blocks, plan.threads, plan.shared_bytes,
-                               stream,      &early,       major >= 9 ? 1U : 0U};
-  void *arguments[] = {&r->owner[rank].channel, &l};
+                               stream,      &pdl,       major >= 9 ? 1U : 0U};
+  void *arguments[] = {&h->owner[rank].channel, (void *)&l.product, &l.norm};
   dim3 product_blocks((l.norm.hidden / PACK + PRODUCT_THREADS - 1) / PRODUCT_THREADS,
                       l.norm.tokens);
 
-  if (!rig_begin_capture(r, rank)) return;
-  multiply<<<product_blocks, PRODUCT_THREADS, 0, stream>>>(l);
-  rig_cuda(r, cudaLaunchKernelExC(&launch, plan.kernel, arguments), "launch a kernel");
+  if (!harness_begin_capture(h, rank)) return;
+  multiply<<<product_blocks, PRODUCT_THREADS, 0, stream>>>(l.x, l.weights, l.product, l.rows, l.norm.hidden);
+  harness_cuda(h, cudaLaunchKernelExC(&launch, plan.kernel, arguments), "launch a kernel");
   if (!fused) add_and_normalize<<<l.norm.tokens, plan.threads, 0, stream>>>(l);
-  rig_end_capture(r, rank);
+  harness_end_capture(h, rank);
 }
 
 static bool replay(job *j, size_t step) {
-  int ranks = j->rig.team.ranks;
+  int ranks = j->h.team.ranks;
   for (int r = 0; r < ranks; r++) {
-    fill(&j->rig, r, j->layer[r].x, j->o.tokens * j->o.rows, X + step, r);
+    fill(&j->h, r, j->layer[r].x, j->o.tokens * j->o.rows, X + step, r);
   }
-  return rig_replay(&j->rig, sl_ranks_first(ranks)) && rig_finish(&j->rig);
+  return harness_replay(&j->h, sl_ranks_first(ranks)) && harness_finish(&j->h);
 }
 
 /* One value of a rank's product, added in the kernels' order, so the residual must match exactly.
@@ -252,7 +223,7 @@ static void advance_reference(job *j, size_t step) {
   const options *o = &j->o;
   for (size_t i = 0; i < o->tokens * o->hidden; i++) {
     float sum = 0;
-    for (int r = 0; r < j->rig.team.ranks; r++) {
+    for (int r = 0; r < j->h.team.ranks; r++) {
       sum += reference_product(o, step, r, i / o->hidden, i % o->hidden);
     }
     j->residual[i] = to_bf16(to_bf16(sum) + j->residual[i]);
@@ -262,9 +233,9 @@ static void advance_reference(job *j, size_t step) {
 /* Reads every rank's out or residual, which must have the same bits, into j->first. */
 static bool download(job *j, bool out) {
   size_t bytes = j->o.tokens * j->o.hidden * sizeof(bf16);
-  for (int r = 0; r < j->rig.team.ranks; r++) {
+  for (int r = 0; r < j->h.team.ranks; r++) {
     const layer *l = &j->layer[r];
-    if (!rig_download(&j->rig, r, j->got, out ? l->norm.out : l->norm.residual, bytes))
+    if (!harness_download(&j->h, r, j->got, out ? l->norm.out : l->norm.residual, bytes))
       return false;
     if (r == 0) memcpy(j->first, j->got, bytes);
     if (memcmp(j->first, j->got, bytes) != 0) return log_error("the ranks' results differ");
@@ -317,25 +288,25 @@ static bool create(job *j, const options *o) {
   for (size_t i = 0; i < count; i++) j->residual[i] = made_up(RESIDUAL, 0, i);
 
   j->work = workload_for(o);
-  if (!rig_open_planned(&j->rig, j->work)) return false;
+  if (!harness_open_planned(&j->h, j->work)) return false;
   /* Ranks that share a small GPU may not hold the many blocks that one-shot gives a row. */
   sl_workload shared = j->work;
-  shared.sharers = j->rig.team.sharers;
+  shared.sharers = j->h.team.sharers;
   sl_plan plan;
   if (shared.sharers > 1 && shared.row_bytes != 0 &&
       sl_make_plan(&shared, shared.max_bytes, &plan) == SL_UNSUPPORTED)
     j->work.form = SL_FORM_TWO_SHOT;
   for (int r = 0; r < (int)o->ranks; r++) {
-    j->layer[r] = make_layer(&j->rig, r, o);
+    j->layer[r] = make_layer(&j->h, r, o);
     capture(j, r);
   }
-  return j->rig.ok;
+  return j->h.ok;
 }
 
 static bool run(job *j) {
   const options *o = &j->o;
   printf("ranks %zu, hidden %zu, tokens %zu, %s, %s\n", o->ranks, o->hidden, o->tokens,
-         rig_link(&j->rig),
+         harness_link(&j->h),
          j->form == SL_FORM_ROUNDS     ? "unfused"
          : j->form == SL_FORM_ONE_SHOT ? "one-shot"
                                        : "two-shot");
@@ -351,7 +322,7 @@ static bool run(job *j) {
 }
 
 static void destroy(job *j) {
-  rig_close(&j->rig);
+  harness_close(&j->h);
   free(j->residual);
   free(j->first);
   free(j->got);

@@ -104,7 +104,7 @@ class Router:
         binding.require_same_nccl(loaded, ctypes.CDLL(torch._C.__file__))
 
         with torch.cuda.device(self.device):  # _comm_ptr answers for the current device
-            self._meet()  # PyTorch may put off making the communicator until its first collective
+            self._barrier()  # PyTorch may put off making the communicator until its first collective
             self._comm = self._backend._comm_ptr()
             if not self._comm:
                 raise RouterError(f"the process group made no NCCL communicator on {self.device}")
@@ -166,7 +166,7 @@ class Router:
         with torch.cuda.device(self.device):
             self._require_communicator()
             self._channel.wait()
-            self._meet()
+            self._barrier()
             self._channel.close()
 
     def __enter__(self) -> "Router":
@@ -176,7 +176,7 @@ class Router:
         if kind is None:  # otherwise the peers may never come to close theirs
             self.close()
 
-    def _meet(self) -> None:
+    def _barrier(self) -> None:
         """Returns once every rank has come, and this GPU has no kernel left."""
         dist.all_reduce(torch.zeros(1, dtype=torch.float32, device=self.device), group=self._group)
         torch.cuda.synchronize(self.device)

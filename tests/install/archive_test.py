@@ -1,11 +1,11 @@
-"""The release archive."""
+"""The release archive, and the version that names it. samples_test.py builds from it."""
 
 import os
-import shutil
+import re
 import tarfile
 from pathlib import Path
 
-from support import SAMPLE, UserTest, blocks, dotted, version
+from support import SAMPLE, UserTest, dotted, version
 
 ARCHIVE = Path(os.environ["ARCHIVE"]).absolute()
 TOP = f"sluice-{dotted(version())}"
@@ -17,12 +17,6 @@ def members():
 
 
 class Archive(UserTest):
-    def test_its_sample_builds_and_runs(self):
-        shutil.copy(ARCHIVE, self.project)
-        _, lines = blocks("The release archive")
-        self.assertEqual(self.shell(lines), "")
-        self.assert_sample_sums(f"{TOP}/masked_all_reduce")
-
     def test_it_holds_the_kit_every_sample_and_the_manual(self):
         checkout = SAMPLE.resolve().parents[1]
         wanted = ["BUILD.bazel", "CMakeLists.txt", "LICENSE", "MODULE.bazel", "README.md"]
@@ -41,3 +35,23 @@ class Archive(UserTest):
         self.environment["TZ"] = "UTC-9"
         self.succeed(Path("tools/dist.sh").absolute(), "again", *reversed(members()), cwd=tree)
         self.assertTrue((tree / "again").read_bytes() == ARCHIVE.read_bytes())
+
+
+class Version(UserTest):
+    def test_the_bazel_module_has_the_headers_version(self):
+        module = re.search(r'module\([^)]*version = "(.*?)"', Path("MODULE.bazel").read_text())
+        self.assertEqual(module[1], dotted(version()))
+
+    def test_the_macros_order_versions_for_the_preprocessor(self):
+        major, minor, patch = version()
+        (self.project / "version.c").write_text(f"""
+            #include <sluice/host.h>
+            #if SL_VERSION != SL_VERSION_OF({major}, {minor}, {patch})
+            #error not its parts
+            #elif SL_VERSION_MINOR > 99 || SL_VERSION_PATCH > 99
+            #error a part is too large
+            #elif SL_VERSION_OF(1, 2, 3) != 10203
+            #error not the documented number
+            #endif
+        """)
+        self.succeed("nvcc", "-E", "-I", self.copy_kit() / "include", "version.c")

@@ -6,7 +6,7 @@ What Bazel itself would download, rules_cc included, is stood in for.
 import shutil
 from pathlib import Path
 
-from support import SAMPLE, UserTest, blocks
+from support import SAMPLE_FILES, UserTest, blocks
 
 STAND_INS = """
 load("//:native_rules.bzl", "native_rule_repositories")
@@ -52,7 +52,8 @@ class Bazel(UserTest):
     # One test, since a second Bazel server would cost more than the second build does.
     def test_git_repository_and_git_override_each_build_a_sample_that_runs(self):
         workspace, module, build = map(self.publish_kit(), blocks("Bazel"))
-        for file in [SAMPLE, "tests/install/nvcc_binary.bzl", "tools/toolchain/native_rules.bzl"]:
+        rules = ["tests/install/nvcc_binary.bzl", "tools/toolchain/native_rules.bzl"]
+        for file in SAMPLE_FILES + rules:
             shutil.copy(file, self.project)
         rule = 'load(":nvcc_binary.bzl", "cuda_binary")\n'
         Path(self.project, "BUILD.bazel").write_text(rule + build)

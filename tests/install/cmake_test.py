@@ -2,7 +2,7 @@
 
 import shutil
 
-from support import SAMPLE, UserTest, blocks, dotted, version
+from support import SAMPLE_FILES, UserTest, blocks, dotted, version
 
 
 class CMake(UserTest):
@@ -12,7 +12,8 @@ class CMake(UserTest):
         before, _, after = project.partition("find_package(sluice")
         text = before + finding + after.partition("\n")[2] if finding else project
         (self.project / "CMakeLists.txt").write_text(text)
-        shutil.copy(SAMPLE, self.project)
+        for file in SAMPLE_FILES:
+            shutil.copy(file, self.project)
 
     def build_and_run(self):
         shared = "-DCMAKE_CUDA_RUNTIME_LIBRARY=Shared"  # for the simulator

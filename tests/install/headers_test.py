@@ -1,15 +1,13 @@
 """Every header builds without a warning, in two files of one program, beside other libraries."""
 
 import os
-import re
 from pathlib import Path
 
-from support import NCCL_INCLUDE, UserTest
+from support import NCCL_INCLUDE, NCCL_VERSION, UserTest
 
 HERE, KIT = Path("tests/install").absolute(), Path("include").absolute()
 WARNINGS = ["--Werror=all-warnings", "-Xcompiler=-Wall,-Wextra,-Werror"]
 AS_SYSTEM_HEADERS = ["-isystem", NCCL_INCLUDE, "-isystem", os.environ["CUDA_INCLUDE"]]
-NCCL_VERSION = int(re.search(r"_VERSION_CODE (\d+)", (NCCL_INCLUDE / "nccl.h").read_text())[1])
 
 # The simulator serves only GIN's proxy back end, and the others take long to compile.
 ONLY_THE_PROXY = [f"-DNCCL_GIN_{name}_ENABLE=0" for name in ["EFA_GDA", "GDAKI", "GPI"]]

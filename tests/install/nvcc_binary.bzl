@@ -5,7 +5,8 @@ load("@rules_cc//cc/common:cc_info.bzl", "CcInfo")
 def _cuda_binary_impl(ctx):
     out = ctx.actions.declare_file(ctx.label.name)
     contexts = [dep[CcInfo].compilation_context for dep in ctx.attr.deps]
-    arguments = ctx.actions.args().add("-arch=sm_90").add("-o", out).add_all(ctx.files.srcs)
+    arguments = ctx.actions.args().add("-arch=sm_90").add("-o", out)
+    arguments.add_all([src for src in ctx.files.srcs if src.extension == "cu"])
     for context in contexts:
         arguments.add_all(context.includes, before_each = "-I")
         arguments.add_all(context.system_includes, before_each = "-isystem")

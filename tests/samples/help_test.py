@@ -21,7 +21,7 @@ class Help(SampleTest):
             with self.subTest(name):
                 result = self.execute([program(name), "--help"], env=NO_GPU)
                 self.assertEqual(result.returncode, 0, result.stderr)
-                self.assertRegex(result.stdout, rf"(?i)usage: {name}\b")
+                self.assertRegex(result.stdout, rf"(?i)usage: {name.removesuffix('_example')}\b")
 
     def test_an_unknown_flag_is_named_and_gives_status_2(self) -> None:
         for name in NAMES:

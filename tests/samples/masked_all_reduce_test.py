@@ -10,7 +10,7 @@ class MaskedAllReduce(SampleTest):
         return self.execute([*machine, program("masked_all_reduce"), *flags])
 
     def needs_nccl(self, ranks: int) -> None:
-        """The sample has no loopback. The router finds out whether this machine would need it."""
+        """--ranks takes no loopback. The router finds out whether this machine would need it."""
         if not SIMULATOR and "NCCL" not in self.router("--ranks", ranks, "--count", 1).stdout:
             self.skipTest(f"this machine has no NCCL over {ranks} GPUs")
 

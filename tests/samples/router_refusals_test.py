@@ -25,7 +25,11 @@ class Flags(RefusalTest):
     def test_an_unknown_flag_is_named(self) -> None:
         self.assert_refused("unknown flag --polcy", "--polcy", "rank")
         self.assert_refused("unknown flag --pol:", "--pol=rank")
+        self.assert_refused("unknown flag --pol:", "--pol")
+        self.assert_refused("unknown flag --m:", "--m")
+        self.assert_refused("unknown flag -json", "--mean", "-json")
         self.assert_refused("unexpected argument 'x.npy'", "x.npy")
+        self.assert_refused("unexpected argument 'x.npy'", "--mean", "x.npy", "--json")
 
     def test_a_missing_or_spare_value_is_refused(self) -> None:
         self.assert_refused("--in needs a value", "--in")

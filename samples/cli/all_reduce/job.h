@@ -1,5 +1,5 @@
 /* One run of the all-reduce sample as the host sees it. Nothing here calls CUDA, and every function
- * complains on failure. */
+ * logs a failure. */
 #ifndef SAMPLES_CLI_ALL_REDUCE_JOB_H
 #define SAMPLES_CLI_ALL_REDUCE_JOB_H
 

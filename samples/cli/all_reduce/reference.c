@@ -72,7 +72,7 @@ static uint64_t reduce_integers(const reduction *how, const void *const *inputs)
   return is_signed ? (uint64_t)((int64_t)result / (int64_t)count) : result / count;
 }
 
-/* The bounds of docs/collectives.md. They say nothing where a partial sum may overflow. */
+/* The manual's error bounds. They say nothing where a partial sum may overflow. */
 static bool within_bound(const reduction *how, const void *const *inputs, double got) {
   static const struct {
     double unit, tiny, largest;

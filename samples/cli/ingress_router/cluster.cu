@@ -7,7 +7,7 @@
 typedef struct {
   nodes *n;
   sl_config config;
-} order;
+} request;
 
 static sl_status check_machine(team *t, int node_ranks) {
   int reach = t->kind == TEAM_NCCL ? ncclTeamLsa(t->comm[t->first]).nRanks : 0;
@@ -57,7 +57,7 @@ static sl_status create_channels(team *t, nodes *n, sl_config config, sl_owner *
 }
 
 static sl_status create(team *t, const void *context, sl_owner *owners) {
-  const order *o = (const order *)context;
+  const request *o = (const request *)context;
   nodes *n = o->n;
   sl_status status = check_machine(t, n->node_ranks);
   if (status != SL_OK) return status;
@@ -82,38 +82,38 @@ static sl_status create(team *t, const void *context, sl_owner *owners) {
   return status;
 }
 
-bool nodes_open(nodes *n, rig *r, int ranks, int count, int threads, sl_config *config) {
+bool nodes_open(nodes *n, harness *h, int ranks, int count, int threads, sl_config *config) {
   memset(n, 0, sizeof *n);
   n->node_ranks = ranks / count;
   n->threads = threads;
-  order o = {n, *config};
-  if (!rig_start(r, ranks, process_meeting()) || !rig_create(r, create, &o)) return false;
+  request o = {n, *config};
+  if (!harness_start(h, ranks, process_rendezvous()) || !harness_create(h, create, &o)) return false;
 
-  config->lanes = r->owner[0].channel.lanes;
+  config->lanes = h->owner[0].channel.lanes;
   (void)snprintf(n->link, sizeof n->link, "%d nodes of %d joined by %s, %s", count, n->node_ranks,
                  n->has_gin ? "GIN" : "ncclAllReduce",
-                 r->owner[0].multicast ? "multicast" : "unicast");
+                 h->owner[0].multicast ? "multicast" : "unicast");
   return true;
 }
 
-bool nodes_sum(rig *r, const ncclComm_t *comms, void *const *buffers, size_t count,
+bool nodes_sum(harness *h, const ncclComm_t *comms, void *const *buffers, size_t count,
                ncclDataType_t type) {
-  if (!r->ok) return false;
-  const team *t = &r->team;
+  if (!h->ok) return false;
+  const team *t = &h->team;
   ncclResult_t result = ncclGroupStart();
   for (int k = t->first; team_holds(t, k) && result == ncclSuccess; k++)
     result = ncclAllReduce(buffers[k], buffers[k], count, type, ncclSum, comms[k], t->stream[k]);
   ncclResult_t ended = ncclGroupEnd();
   if (result == ncclSuccess) result = ended;
   if (result != ncclSuccess)
-    r->ok = log_error("NCCL could not start an all-reduce: %s", ncclGetErrorString(result));
-  return r->ok;
+    h->ok = log_error("NCCL could not start an all-reduce: %s", ncclGetErrorString(result));
+  return h->ok;
 }
 
-void nodes_close(nodes *n, rig *r) {
-  rig_close(r); /* the channels go before the communicators that they were made over */
+void nodes_close(nodes *n, harness *h) {
+  harness_close(h); /* the channels go before the communicators that they were made over */
   /* ncclCommDestroy may wait for a rank that has gone. */
-  ncclResult_t (*release)(ncclComm_t) = r->ok ? ncclCommDestroy : ncclCommAbort;
+  ncclResult_t (*release)(ncclComm_t) = h->ok ? ncclCommDestroy : ncclCommAbort;
   for (int rank = 0; rank < SL_MAX_RANKS; rank++) {
     if (n->rail[rank] != NULL) (void)release(n->rail[rank]);
     if (n->node[rank] != NULL) (void)release(n->node[rank]);

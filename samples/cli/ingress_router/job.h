@@ -1,5 +1,5 @@
 /* One run of the ingress router as the host sees it. Nothing here calls CUDA, and every function
- * complains on failure. */
+ * logs a failure. */
 #ifndef SAMPLES_CLI_INGRESS_ROUTER_JOB_H
 #define SAMPLES_CLI_INGRESS_ROUTER_JOB_H
 

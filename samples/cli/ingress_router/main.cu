@@ -3,8 +3,8 @@
  *
  *   ./bazelw run //samples:ingress_router -- --in grads.npy --out sum.npy --policy rank --mean
  *
- * With --nodes it launches the kernels of ingress_router_nodes.cu in place of the route_ ones here.
- * One process drives every rank: a GPU each over NCCL, or all on one GPU in loopback. */
+ * With --nodes it launches the kernels of nodes.cu in place of the route_ ones here.
+ * samples/guarded_all_reduce.cu is the program to copy. */
 #include <sluice/host.h>
 #include <sluice/sluice.h>
 #include <stdio.h>
@@ -15,7 +15,7 @@
 #include "samples/cli/lib/harness.h"
 #include "samples/cli/lib/log_error.h"
 #include "samples/cli/lib/npy.h"
-#include "samples/ingress_router_nodes.h"
+#include "samples/cli/ingress_router/nodes.h"
 
 /* ---- The kernels ---- */
 
@@ -26,10 +26,10 @@ typedef struct {
   void *in;
   void *out;
   sl_u64 count;
-  sl_form form; /* one-shot or two-shot; a literal would make the kernel smaller */
+  sl_form form; /* one-shot or two-shot; a constant would make the kernel smaller */
 } work;
 
-/* Gives every rank the sum of what the policy admits of everyone's input.
+/* Gives every rank the sum of what the policy keeps of everyone's input.
  * A fault stays on the channel, where the host finds it with sl_check. */
 SL_DEVICE void route(work w, sl_type type, sl_wire wire) {
   sl_route_tiled(w.channel, w.router, w.in, w.out, w.count, type, w.form, wire);
@@ -40,7 +40,7 @@ SL_DEVICE void scan(work w, sl_type type, sl_wire wire) {
   sl_route_scan(w.channel, w.router, w.in, w.count, type, wire);
 }
 
-/* Type and wire format are literals, so that each kernel holds only the code for its own. At 128
+/* Type and wire format are compile-time constants, so each kernel holds only its own code. At 128
  * ranks a block has 1024 threads, so the router must keep to the registers of that many. */
 __global__ void __launch_bounds__(1024) route_f32(work w) { route(w, SL_F32, SL_SENTINEL); }
 __global__ void __launch_bounds__(1024) route_f16(work w) { route(w, SL_F16, SL_SENTINEL); }
@@ -69,55 +69,55 @@ static const kernel scan_kernels[2][3] = {{scan_f32, scan_f16, scan_bf16},
 #define THREADS 128 /* of the scan, and across nodes */
 
 /* Gives a rank its buffers, its input and its router. */
-static work prepare(rig *r, int rank, const router_job *job) {
+static work prepare(harness *h, int rank, const router_job *job) {
   const array_job *array = &job->array;
-  work w = {r->owner[rank].channel, job->router, NULL, NULL, array->count, array->work.form};
-  w.in = rig_upload(r, rank, array->in + (size_t)rank * array->rank_bytes, array->rank_bytes);
-  w.out = rig_upload(r, rank, NULL, array->rank_bytes);
-  w.router.telemetry = (sl_telemetry *)rig_upload(r, rank, NULL, sizeof(sl_telemetry));
-  w.router.clean = (sl_ranks *)rig_upload(r, rank, NULL, sizeof(sl_ranks));
+  work w = {h->owner[rank].channel, job->router, NULL, NULL, array->count, array->work.form};
+  w.in = harness_upload(h, rank, array->in + (size_t)rank * array->rank_bytes, array->rank_bytes);
+  w.out = harness_upload(h, rank, NULL, array->rank_bytes);
+  w.router.telemetry = (sl_telemetry *)harness_upload(h, rank, NULL, sizeof(sl_telemetry));
+  w.router.clean = (sl_ranks *)harness_upload(h, rank, NULL, sizeof(sl_ranks));
   if (w.router.weights != NULL) {
     w.router.weights =
-        (float *)rig_upload(r, rank, w.router.weights, (size_t)array->ranks * sizeof(float));
+        (float *)harness_upload(h, rank, w.router.weights, (size_t)array->ranks * sizeof(float));
   }
   return w;
 }
 
 /* Fills in the job's results. */
-static bool run(rig *r, nodes *n, router_job *job) {
+static bool run(harness *h, nodes *n, router_job *job) {
   array_job *array = &job->array;
   bool across = job->nodes > 1;
-  if (across ? !nodes_open(n, r, array->ranks, job->nodes, THREADS, &array->channel)
-             : !rig_open(r, array->ranks, &array->channel)) {
+  if (across ? !nodes_open(n, h, array->ranks, job->nodes, THREADS, &array->channel)
+             : !harness_open(h, array->ranks, &array->channel)) {
     return false;
   }
-  array->link = across ? n->link : rig_link(r);
-  array->symmetric_bytes = r->owner[0].symmetric_bytes;
+  array->link = across ? n->link : harness_link(h);
+  array->symmetric_bytes = h->owner[0].symmetric_bytes;
   work each[SL_MAX_RANKS];
-  for (int rank = 0; rank < array->ranks; rank++) each[rank] = prepare(r, rank, job);
+  for (int rank = 0; rank < array->ranks; rank++) each[rank] = prepare(h, rank, job);
 
   sl_wire wire = array->channel.wire;
   const void *scanner = (const void *)scan_kernels[wire][array->type];
   if (job->router.policy == SL_DROP_RANK || job->router.policy == SL_DROP_ALL) {
-    rig_launch(r, scanner, THREADS, sl_packs(array->count, array->type), each, sizeof(work));
+    harness_launch(h, scanner, THREADS, sl_packs(array->count, array->type), each, sizeof(work));
   }
   if (across) {
     share shares[SL_MAX_RANKS];
     for (int rank = 0; rank < array->ranks; rank++)
       shares[rank] = {each[rank].router, each[rank].in, each[rank].out, array->count, array->type};
-    route_across_nodes(r, n, job, shares);
+    route_across_nodes(h, n, job, shares);
   } else {
     array->work.kernel = (const void *)route_kernels[wire][array->type];
-    rig_launch_planned(r, array->work, array->rank_bytes, each, sizeof(work));
+    harness_launch_planned(h, array->work, array->rank_bytes, each, sizeof(work));
   }
-  rig_finish(r);
+  harness_finish(h);
 
   for (int rank = 0; rank < array->ranks; rank++) {
-    rig_download(r, rank, array->out + (size_t)rank * array->rank_bytes, each[rank].out,
+    harness_download(h, rank, array->out + (size_t)rank * array->rank_bytes, each[rank].out,
                  array->rank_bytes);
-    rig_download(r, rank, &job->telemetry[rank], each[rank].router.telemetry, sizeof(sl_telemetry));
+    harness_download(h, rank, &job->telemetry[rank], each[rank].router.telemetry, sizeof(sl_telemetry));
   }
-  return r->ok;
+  return h->ok;
 }
 
 /* ---- Checking and reporting ---- */
@@ -138,10 +138,10 @@ int main(int argc, char **argv) {
   static router_job job;
   exit_status status = router_job_load(&options, &job);
   if (status == STATUS_DONE) {
-    rig r;
+    harness h;
     static nodes n;
-    bool ok = run(&r, &n, &job);
-    nodes_close(&n, &r);
+    bool ok = run(&h, &n, &job);
+    nodes_close(&n, &h);
     if (!ok || (process_leads() && !deliver(&options, &job))) status = STATUS_FAILED;
   }
   array_job_free(&job.array);

@@ -3,16 +3,15 @@
  *
  *   ./bazelw run //samples:ingress_router -- --in grads.npy --nodes 4 --json
  *
- * Policies `rank` and `all` take the scan of ingress_router.cu, on the channel of the rank's node.
- */
+ * Policies `rank` and `all` take the scan of main.cu, on the channel of the rank's node. */
 #include <sluice/net.h>
 #include <sluice/shards.h>
 
-#include "samples/ingress_router_nodes.h"
+#include "samples/cli/ingress_router/nodes.h"
 
 /* ---- The kernels ---- */
 
-/* Your own kernels would name one type and one wire format, as literals, and be smaller for it. */
+/* Your own kernels would name one type and one wire format, as constants, and be smaller for it. */
 SL_DEVICE sl_type type_of(share s) {
   return s.type == SL_F32 ? SL_F32 : s.type == SL_F16 ? SL_F16 : SL_BF16;
 }
@@ -49,36 +48,36 @@ __global__ void route_from_shard(shard_work w) {
 
 /* ---- Running them ---- */
 
-static void run_with_gin(rig *r, const nodes *n, const router_job *job, const share *shares) {
+static void run_with_gin(harness *h, const nodes *n, const router_job *job, const share *shares) {
   static net_work each[SL_MAX_RANKS];
   for (int rank = 0; rank < job->array.ranks; rank++) each[rank] = {n->net[rank], shares[rank]};
-  rig_launch(r, (const void *)route_over_gin, n->threads, job->array.channel.lanes, each,
+  harness_launch(h, (const void *)route_over_gin, n->threads, job->array.channel.lanes, each,
              sizeof each[0]);
 }
 
-static void run_without_gin(rig *r, const nodes *n, const router_job *job, const share *shares) {
+static void run_without_gin(harness *h, const nodes *n, const router_job *job, const share *shares) {
   static shard_work each[SL_MAX_RANKS];
   void *shards[SL_MAX_RANKS], *telemetry[SL_MAX_RANKS];
   const array_job *array = &job->array;
   size_t floats = sl_shard_floats(job->router, array->count, array->type, n->node_ranks);
   for (int rank = 0; rank < array->ranks; rank++) {
-    shards[rank] = rig_upload(r, rank, NULL, floats * sizeof(float));
+    shards[rank] = harness_upload(h, rank, NULL, floats * sizeof(float));
     telemetry[rank] = shares[rank].router.telemetry;
-    each[rank] = {r->owner[rank].channel, rank / n->node_ranks, (float *)shards[rank],
+    each[rank] = {h->owner[rank].channel, rank / n->node_ranks, (float *)shards[rank],
                   shares[rank]};
   }
 
   sl_u64 lanes = array->channel.lanes;
-  rig_launch(r, (const void *)route_to_shard, n->threads, lanes, each, sizeof each[0]);
-  nodes_sum(r, n->rail, shards, floats, ncclFloat);
-  rig_launch(r, (const void *)route_from_shard, n->threads, lanes, each, sizeof each[0]);
+  harness_launch(h, (const void *)route_to_shard, n->threads, lanes, each, sizeof each[0]);
+  nodes_sum(h, n->rail, shards, floats, ncclFloat);
+  harness_launch(h, (const void *)route_from_shard, n->threads, lanes, each, sizeof each[0]);
 
   /* Each rank has counted its own share. A job would add them up only when it wants to look. */
-  nodes_sum(r, r->team.comm, telemetry, sizeof(sl_telemetry) / sizeof(sl_u64), ncclUint64);
+  nodes_sum(h, h->team.comm, telemetry, sizeof(sl_telemetry) / sizeof(sl_u64), ncclUint64);
 }
 
-void route_across_nodes(rig *r, const nodes *n, router_job *job, const share *shares) {
+void route_across_nodes(harness *h, const nodes *n, router_job *job, const share *shares) {
   job->array.algorithm = SL_TWO_SHOT;
   job->any_order = !n->has_gin;
-  (n->has_gin ? run_with_gin : run_without_gin)(r, n, job, shares);
+  (n->has_gin ? run_with_gin : run_without_gin)(h, n, job, shares);
 }

@@ -1,6 +1,6 @@
 /* The part of the ingress router's sample that --nodes runs. */
-#ifndef SAMPLES_INGRESS_ROUTER_NODES_H
-#define SAMPLES_INGRESS_ROUTER_NODES_H
+#ifndef SAMPLES_CLI_INGRESS_ROUTER_NODES_H
+#define SAMPLES_CLI_INGRESS_ROUTER_NODES_H
 
 #include "samples/cli/ingress_router/cluster.h"
 #include "samples/cli/ingress_router/job.h"
@@ -14,7 +14,7 @@ typedef struct {
   sl_type type;
 } share;
 
-/* Queues the routing on every rank, behind any scan. A failure stays on the rig. */
-void route_across_nodes(rig *r, const nodes *n, router_job *job, const share *shares);
+/* Queues the routing on every rank, behind any scan. A failure stays on the harness. */
+void route_across_nodes(harness *h, const nodes *n, router_job *job, const share *shares);
 
 #endif

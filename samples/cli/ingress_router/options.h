@@ -18,7 +18,7 @@ typedef struct {
 
 extern const char router_usage[];
 
-/* Reads the flags and checks each on its own, or complains. */
+/* Reads the flags and checks each on its own, or logs the error. */
 bool router_options_parse(int argc, char **argv, router_options *options);
 
 #ifdef __cplusplus

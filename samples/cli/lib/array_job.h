@@ -1,5 +1,5 @@
 /* An array to reduce over its first axis, as the host sees it: the input that the options describe,
- * and room for every rank's output. Nothing here calls CUDA, and every function complains on
+ * and room for every rank's output. Nothing here calls CUDA, and every function logs a
  * failure. */
 #ifndef SAMPLES_CLI_LIB_ARRAY_JOB_H
 #define SAMPLES_CLI_LIB_ARRAY_JOB_H
@@ -48,7 +48,7 @@ bool array_job_convert_in(array_job *job);
 /* Converts the output to the file's type, in job->file. It refuses to change an integer. */
 bool array_job_convert_back(array_job *job);
 
-/* Whether a rank's output is `out` bit for bit. whose names that for the complaint. */
+/* Whether a rank's output is `out` bit for bit. whose names that for the error message. */
 bool array_job_rank_holds(const array_job *job, int rank, const void *out, const char *whose);
 
 /* Whether every rank has the same output. */

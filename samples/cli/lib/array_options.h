@@ -47,7 +47,7 @@ typedef struct {
   "\n"                                                                                       \
   "Exit status: 0 done, 1 failed, 2 bad flags or input.\n"
 
-/* Reads the flags and checks each on its own, or complains. */
+/* Reads the flags and checks each on its own, or logs the error. */
 bool array_options_parse(int argc, char **argv, const array_flags *flags, array_options *options);
 
 #ifdef __cplusplus

@@ -2,6 +2,7 @@
 
 #include <ctype.h>
 #include <errno.h>
+#include <getopt.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -11,29 +12,57 @@ static bool spells(const char *text, size_t length, const char *word) {
   return strlen(word) == length && strncmp(text, word, length) == 0;
 }
 
-static flag *find(flag *const *known, const char *name, size_t length) {
-  while (*known != NULL && !spells(name, length, (*known)->name)) known++;
-  return *known;
+enum { MAX_FLAGS = 64, FIRST_LONG_CODE = 256 };
+
+static bool is_long(const flag *f) { return f->name[1] == '-'; }
+
+/* What getopt_long returns for known[i]. */
+static int code_of(flag *const *known, int i) {
+  if (strcmp(known[i]->name, "--help") == 0) return 'h';
+  return is_long(known[i]) ? FIRST_LONG_CODE + i : known[i]->name[1];
+}
+
+/* Gives a flag the value that getopt_long found for `word`. Unlike getopt_long, it refuses an
+ * abbreviation, which a new flag could make ambiguous, and a flag in the place of a value. */
+static bool take(flag *const *known, char **argv, const char *word, int result) {
+  int code = result == '?' || result == ':' ? optopt : result, i = 0;
+  while (known[i] != NULL && code_of(known, i) != code) i++;
+  flag *f = known[i];
+  size_t length = strcspn(word, "=");
+  if (f == NULL || (word[1] == '-' && !spells(word, length, f->name)))
+    return log_error("unknown flag %.*s: --help lists the flags", (int)length, word);
+  if (result == '?') return log_error("%s takes no value", f->name);
+
+  f->text = "";
+  if (!f->takes_value) return true;
+  if (result != ':' && optarg != argv[optind - 1]) {
+    f->text = optarg + (!is_long(f) && optarg[0] == '=');
+  } else if (result != ':' && strncmp(optarg, "--", 2) != 0) {
+    f->text = optarg;
+  }
+  return f->text[0] != '\0' || log_error("%s needs a value", f->name);
 }
 
 bool flags_parse(int argc, char **argv, flag *const *known) {
-  for (int i = 1; i < argc; i++) {
-    const char *word = strcmp(argv[i], "-h") == 0 ? "--help" : argv[i];
-    if (word[0] != '-') return log_error("unexpected argument '%s': --help lists the flags", word);
-    size_t length = strcspn(word, "=");
-    flag *f = find(known, word, length);
-    if (f == NULL) return log_error("unknown flag %.*s: --help lists the flags", (int)length, word);
-
-    f->text = "";
-    if (word[length] == '=') {
-      if (!f->takes_value) return log_error("%s takes no value", f->name);
-      f->text = word + length + 1;
-    } else if (f->takes_value && i + 1 < argc && strncmp(argv[i + 1], "--", 2) != 0) {
-      f->text = argv[++i];
-    }
-    if (f->takes_value && f->text[0] == '\0') return log_error("%s needs a value", f->name);
+  struct option options[MAX_FLAGS + 1] = {0}, *option = options;
+  char letters[2 * MAX_FLAGS + 3] = "+:", *letter = letters + 2; /* in order, and silently */
+  for (int i = 0; known[i] != NULL; i++) {
+    if (i == MAX_FLAGS) return log_error("a program has at most %d flags", MAX_FLAGS);
+    const flag *f = known[i];
+    int code = code_of(known, i), value = f->takes_value ? required_argument : no_argument;
+    if (is_long(f)) *option++ = (struct option){f->name + 2, value, NULL, code};
+    if (code >= FIRST_LONG_CODE) continue;
+    *letter++ = (char)code;
+    if (f->takes_value) *letter++ = ':';
   }
-  return true;
+
+  optind = 0; /* starts afresh */
+  for (int at = 1, result; (result = getopt_long(argc, argv, letters, options, NULL)) != -1;
+       at = optind) {
+    if (!take(known, argv, argv[at], result)) return false;
+  }
+  return optind >= argc ||
+         log_error("unexpected argument '%s': --help lists the flags", argv[optind]);
 }
 
 bool flag_choice(const flag *f, const char *choices, int *position) {

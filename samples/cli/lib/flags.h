@@ -1,11 +1,12 @@
-/* Command lines of `--name value`, `--name=value` and `--name`. The last of a repeated flag counts.
+/* Typed flags over getopt_long: `--name value`, `--name=value`, `--name` and `-n value`. The last
+ * of a repeated flag counts, and -h is --help.
  *
  *   flag wire = {"--wire", true, NULL};
  *   flag *const known[] = {&wire, NULL};
  *   int choice = 0;
  *   bool ok = flags_parse(argc, argv, known) && flag_choice(&wire, "sentinel|ll", &choice);
  *
- * The flag_ functions leave their result alone if the flag was not given. All complain on failure.
+ * The flag_ functions leave their result alone if the flag was not given. All log a failure.
  */
 #ifndef SAMPLES_CLI_LIB_FLAGS_H
 #define SAMPLES_CLI_LIB_FLAGS_H
@@ -23,7 +24,7 @@ typedef struct {
   const char *text; /* the value, "" for a flag that takes none, or null if it was not given */
 } flag;
 
-/* Sets the text of each flag that was given. known ends with a null. */
+/* Sets the text of each flag that was given. known ends with a null. One thread at a time. */
 bool flags_parse(int argc, char **argv, flag *const *known);
 
 /* The value's position among choices such as "on|off". */

@@ -1,4 +1,4 @@
-#include "samples/cli/lib/arrival.h"
+#include "samples/cli/lib/handshake.h"
 
 #include <errno.h>
 #include <poll.h>
@@ -17,7 +17,7 @@ typedef struct {
   int32_t rank, ranks;
 } hello;
 
-typedef enum { ADMITTED, OTHER_JOB, OTHER_SIZE, RANK_TAKEN } decision;
+typedef enum { ACCEPTED, OTHER_JOB, OTHER_SIZE, RANK_TAKEN } decision;
 
 typedef struct {
   char magic[8];
@@ -27,7 +27,7 @@ typedef struct {
 /* A connection that has not yet said who it is. */
 typedef struct {
   int socket;
-  size_t heard;
+  size_t received;
   hello hello;
 } caller;
 
@@ -38,20 +38,20 @@ static void pause_briefly(void) { (void)poll(NULL, 0, RETRY_MS); }
 static decision decide(const placement *p, const int *sockets, const hello *h) {
   if (h->job != p->job) return OTHER_JOB;
   if (h->ranks != p->ranks) return OTHER_SIZE;
-  return h->rank < 1 || h->rank >= p->ranks || sockets[h->rank] >= 0 ? RANK_TAKEN : ADMITTED;
+  return h->rank < 1 || h->rank >= p->ranks || sockets[h->rank] >= 0 ? RANK_TAKEN : ACCEPTED;
 }
 
 /* Takes what the caller has sent, and never waits for more. Returns whether a rank has come. */
-static bool hear(const placement *p, int *sockets, caller *c) {
-  ssize_t got = recv(c->socket, (char *)&c->hello + c->heard, sizeof c->hello - c->heard, 0);
+static bool receive_hello(const placement *p, int *sockets, caller *c) {
+  ssize_t got = recv(c->socket, (char *)&c->hello + c->received, sizeof c->hello - c->received, 0);
   if (got < 0 && (errno == EAGAIN || errno == EINTR)) return false;
-  if (got > 0) c->heard += (size_t)got;
-  if (got > 0 && c->heard < sizeof c->hello) return false;
+  if (got > 0) c->received += (size_t)got;
+  if (got > 0 && c->received < sizeof c->hello) return false;
 
   if (got > 0 && memcmp(c->hello.magic, HELLO, sizeof HELLO) == 0) {
     answer a = {.decision = decide(p, sockets, &c->hello), .ranks = p->ranks};
     memcpy(a.magic, ANSWER, sizeof ANSWER);
-    if (tcp_send(c->socket, &a, sizeof a, 0) && a.decision == ADMITTED) {
+    if (tcp_send(c->socket, &a, sizeof a, 0) && a.decision == ACCEPTED) {
       sockets[c->hello.rank] = c->socket;
       c->socket = -1;
       return true;
@@ -61,7 +61,7 @@ static bool hear(const placement *p, int *sockets, caller *c) {
   return false;
 }
 
-static void admit_until(int64_t deadline, int listener, const placement *p, int *sockets) {
+static void accept_until(int64_t deadline, int listener, const placement *p, int *sockets) {
   caller callers[MAX_CALLERS];
   for (int i = 0; i < MAX_CALLERS; i++) callers[i].socket = -1;
   for (int present = 1, oldest = 0; present < p->ranks && tcp_left(deadline) > 0;) {
@@ -71,7 +71,7 @@ static void admit_until(int64_t deadline, int listener, const placement *p, int 
     }
     (void)poll(events, MAX_CALLERS + 1, tcp_left(deadline));
     for (int i = 0; i < MAX_CALLERS; i++) {
-      if (events[i].revents != 0) present += hear(p, sockets, &callers[i]);
+      if (events[i].revents != 0) present += receive_hello(p, sockets, &callers[i]);
     }
     int socket = tcp_accept(listener);
     if (socket < 0) continue;
@@ -82,7 +82,7 @@ static void admit_until(int64_t deadline, int listener, const placement *p, int 
   for (int i = 0; i < MAX_CALLERS; i++) tcp_close(&callers[i].socket);
 }
 
-exit_status arrival_admit(const placement *p, int *sockets) {
+exit_status handshake_accept(const placement *p, int *sockets) {
   tcp_address address;
   if (!tcp_resolve(p->host, p->port, &address)) return STATUS_FAILED;
   int64_t deadline = tcp_deadline(p->timeout_ms);
@@ -96,7 +96,7 @@ exit_status arrival_admit(const placement *p, int *sockets) {
               p->host, p->port, strerror(errno));
     return STATUS_FAILED;
   }
-  admit_until(tcp_deadline(p->timeout_ms), listener, p, sockets);
+  accept_until(tcp_deadline(p->timeout_ms), listener, p, sockets);
   tcp_close(&listener);
   return STATUS_DONE;
 }
@@ -118,7 +118,7 @@ static const char *call(const placement *p, const tcp_address *address, int64_t 
   return a->decision == OTHER_JOB ? "another job listens there" : NULL;
 }
 
-exit_status arrival_join(const placement *p, int *socket) {
+exit_status handshake_connect(const placement *p, int *socket) {
   tcp_address address;
   if (!tcp_resolve(p->host, p->port, &address)) return STATUS_FAILED;
   int64_t deadline = tcp_deadline(p->timeout_ms);
@@ -133,7 +133,7 @@ exit_status arrival_join(const placement *p, int *socket) {
     }
     pause_briefly();
   }
-  if (a.decision == ADMITTED) return STATUS_DONE;
+  if (a.decision == ACCEPTED) return STATUS_DONE;
   tcp_close(socket);
   if (a.decision == OTHER_SIZE) {
     log_error("rank %d was told of %d ranks, and rank 0 of %d", p->rank, p->ranks, a.ranks);

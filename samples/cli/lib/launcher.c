@@ -120,7 +120,7 @@ static uint64_t identify(const dialect *d, const placement *p, bool one_machine)
   return digest(sum, text);
 }
 
-/* ---- Where to meet ---- */
+/* ---- The rendezvous address ---- */
 
 static bool set_host(placement *p, const char *source, const char *host, size_t length) {
   if (length == 0 || length >= sizeof p->host) return log_error("%s names no usable host", source);

@@ -1,5 +1,5 @@
 /* What mpirun, srun or torchrun tells a process through its environment: which rank it is, and
- * where it meets the others. docs/launching.md lists the variables. */
+ * where the rendezvous is. The manual lists the variables. */
 #ifndef SAMPLES_CLI_LIB_LAUNCHER_H
 #define SAMPLES_CLI_LIB_LAUNCHER_H
 
@@ -21,7 +21,7 @@ typedef struct {
   int timeout_ms; /* of each wait for another process */
 } placement;
 
-/* Reads the environment, or complains. */
+/* Reads the environment, or logs the error. */
 bool launcher_read(int argc, char **argv, placement *p);
 
 #ifdef __cplusplus

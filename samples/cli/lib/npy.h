@@ -1,5 +1,5 @@
 /* Arrays of floats, or of 32- and 64-bit integers, in NumPy .npy files: format versions 1 to 3, any
- * number of axes, C or Fortran order, either byte order. The functions complain on failure. */
+ * number of axes, C or Fortran order, either byte order. The functions log a failure. */
 #ifndef SAMPLES_CLI_LIB_NPY_H
 #define SAMPLES_CLI_LIB_NPY_H
 

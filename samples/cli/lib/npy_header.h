@@ -23,7 +23,7 @@ typedef struct {
   size_t shape[NPY_MAX_AXES];
 } npy_header;
 
-/* Reads the dictionary, or complains about path. Only the types that sl_type has pass. */
+/* Reads the dictionary, or logs an error that names path. Only the types that sl_type has pass. */
 bool npy_header_parse(const char *text, const char *path, npy_header *header);
 
 /* Writes the dictionary, with no padding, and returns its length. */

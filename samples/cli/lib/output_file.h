@@ -1,7 +1,7 @@
 /* Output that appears whole or not at all: a failed write leaves no file and harms no existing one.
  *
  * A symbolic link is followed and kept, and a file that is replaced keeps its permissions. Devices
- * and pipes, such as /dev/null, are written directly. Both functions complain on failure. */
+ * and pipes, such as /dev/null, are written directly. Both functions log a failure. */
 #ifndef SAMPLES_CLI_LIB_OUTPUT_FILE_H
 #define SAMPLES_CLI_LIB_OUTPUT_FILE_H
 

@@ -4,12 +4,12 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-static meeting job;
+static rendezvous job;
 
 static void leave(int status, void *unused) {
   (void)unused;
   (void)fflush(NULL); /* a launcher may end every process as soon as one has exited */
-  int agreed = meeting_leave(&job, status);
+  int agreed = rendezvous_leave(&job, status);
   if (agreed != status) _exit(agreed);
 }
 
@@ -23,7 +23,7 @@ void process_start(int argc, char **argv) {
               why_alone);
     exit(STATUS_FAILED);
   }
-  if (!meeting_open(&job, &place)) exit(job.status);
+  if (!rendezvous_open(&job, &place)) exit(job.status);
   if (on_exit(leave, NULL) != 0 || (!process_leads() && !freopen("/dev/null", "w", stdout))) {
     log_error("rank %d cannot set up its exit and its standard output", place.rank);
     exit(STATUS_FAILED);
@@ -39,7 +39,7 @@ void process_start_alone(const char *why) {
   exit(STATUS_BAD_INPUT);
 }
 
-meeting *process_meeting(void) { return job.place.launcher != NULL ? &job : NULL; }
+rendezvous *process_rendezvous(void) { return job.place.launcher != NULL ? &job : NULL; }
 
 bool process_leads(void) { return job.place.rank == 0; }
 

@@ -9,7 +9,7 @@
 extern "C" {
 #endif
 
-/* The first call of main. Under a launcher it meets the other processes, or complains and exits.
+/* The first call of main. Under a launcher it joins the rendezvous, or logs the error and exits.
  * From then on only rank 0 has a standard output, and however they exit, all have one status. */
 void process_start(int argc, char **argv);
 
@@ -17,7 +17,7 @@ void process_start(int argc, char **argv);
 void process_start_alone(const char *why);
 
 /* Null without a launcher. */
-meeting *process_meeting(void);
+rendezvous *process_rendezvous(void);
 
 /* Whether this is the process that reports and writes files. */
 bool process_leads(void);
@@ -26,7 +26,7 @@ bool process_leads(void);
 size_t process_ranks(size_t otherwise);
 
 /* Whether the launcher, if any, started that many. `source` names what asks for them, such as a
- * flag or a file, for the complaint. */
+ * flag or a file, for the error message. */
 bool process_fits(size_t ranks, const char *source);
 
 #ifdef __cplusplus

@@ -8,7 +8,7 @@
 #include <sys/eventfd.h>
 #include <unistd.h>
 
-#include "samples/cli/lib/arrival.h"
+#include "samples/cli/lib/handshake.h"
 #include "samples/cli/lib/tcp.h"
 
 /* In a round, each rank sends rank 0 a ballot, and rank 0 sends them all one verdict. */
@@ -46,18 +46,18 @@ static bool name(verdict *v, const bool *among, int ranks) {
 
 static verdict breakdown(void) { return (verdict){.status = STATUS_FAILED, .over = 1, .news = 1}; }
 
-static int seconds(const meeting *m) { return m->place.timeout_ms / 1000; }
+static int seconds(const rendezvous *m) { return m->place.timeout_ms / 1000; }
 
 /* Rank 0 may come a timeout late, and then wait as long for another. */
-static int patience(const meeting *m) { return 2 * m->place.timeout_ms + 1000; }
+static int patience(const rendezvous *m) { return 2 * m->place.timeout_ms + 1000; }
 
-static void end(meeting *m, int status) {
+static void end(rendezvous *m, int status) {
   for (int k = 0; k < m->place.ranks; k++) tcp_close(&m->socket[k]);
   m->over = true;
   m->status = status;
 }
 
-static bool obey(meeting *m, const verdict *v, bool ok) {
+static bool obey(rendezvous *m, const verdict *v, bool ok) {
   if (v->status != STATUS_DONE && (ok || v->news)) log_error("%.*s", (int)sizeof v->text, v->text);
   if (v->over) end(m, v->status);
   return v->status == STATUS_DONE;
@@ -66,7 +66,7 @@ static bool obey(meeting *m, const verdict *v, bool ok) {
 /* ---- Rank 0 ---- */
 
 /* A rank that cannot be reached counts as gone in the next round. */
-static void send_to_others(meeting *m, int except, const void *data, size_t bytes) {
+static void send_to_others(rendezvous *m, int except, const void *data, size_t bytes) {
   for (int k = 1; k < m->place.ranks; k++) {
     if (k != except && !tcp_send(m->socket[k], data, bytes, m->place.timeout_ms)) {
       tcp_close(&m->socket[k]);
@@ -95,7 +95,7 @@ static verdict count_ballots(const ballot *ballots, int ranks) {
   return v;
 }
 
-static verdict judge(meeting *m, const ballot *mine) {
+static verdict judge(rendezvous *m, const ballot *mine) {
   int ranks = m->place.ranks;
   int64_t deadline = tcp_deadline(m->place.timeout_ms);
   ballot ballots[SL_MAX_RANKS] = {*mine};
@@ -114,8 +114,8 @@ static verdict judge(meeting *m, const ballot *mine) {
   return v;
 }
 
-/* Ends the meeting unless every rank has connected. */
-static bool all_arrived(meeting *m) {
+/* Ends the rendezvous unless every rank has connected. */
+static bool all_arrived(rendezvous *m) {
   bool absent[SL_MAX_RANKS] = {0};
   for (int k = 1; k < m->place.ranks; k++) absent[k] = m->socket[k] < 0;
   verdict v = breakdown();
@@ -128,7 +128,7 @@ static bool all_arrived(meeting *m) {
 /* ---- The other ranks ---- */
 
 /* After a receive that failed. */
-static verdict without_rank_0(const meeting *m, const char *purpose) {
+static verdict without_rank_0(const rendezvous *m, const char *purpose) {
   verdict v = breakdown();
   if (errno == ETIMEDOUT) {
     append(&v, "rank 0 did not come to %s within %d s", purpose, patience(m) / 1000);
@@ -138,12 +138,12 @@ static verdict without_rank_0(const meeting *m, const char *purpose) {
   return v;
 }
 
-static verdict hear_verdict(meeting *m, const char *purpose) {
+static verdict hear_verdict(rendezvous *m, const char *purpose) {
   verdict v;
   return tcp_receive(m->socket[0], &v, sizeof v, patience(m)) ? v : without_rank_0(m, purpose);
 }
 
-static verdict ask(meeting *m, const ballot *mine) {
+static verdict ask(rendezvous *m, const ballot *mine) {
   /* A verdict that came early says why rank 0 has hung up, and a send could then destroy it. */
   struct pollfd early = {m->socket[0], POLLIN, 0};
   if (poll(&early, 1, 0) <= 0) (void)tcp_send(m->socket[0], mine, sizeof *mine, patience(m));
@@ -152,7 +152,7 @@ static verdict ask(meeting *m, const ballot *mine) {
 
 /* ---- Every rank ---- */
 
-static bool hold_round(meeting *m, const char *purpose, uint64_t detail, int status, bool leaving) {
+static bool hold_round(rendezvous *m, const char *purpose, uint64_t detail, int status, bool leaving) {
   if (m->over) return false;
   ballot mine = {.detail = detail, .status = status, .leaving = leaving};
   (void)snprintf(mine.purpose, sizeof mine.purpose, "%s", purpose);
@@ -160,22 +160,22 @@ static bool hold_round(meeting *m, const char *purpose, uint64_t detail, int sta
   return obey(m, &v, status == STATUS_DONE);
 }
 
-bool meeting_open(meeting *m, const placement *place) {
-  *m = (meeting){.place = *place};
+bool rendezvous_open(rendezvous *m, const placement *place) {
+  *m = (rendezvous){.place = *place};
   for (int k = 0; k < SL_MAX_RANKS; k++) m->socket[k] = -1;
   if (place->ranks == 1) return true;
   exit_status status =
-      place->rank == 0 ? arrival_admit(place, m->socket) : arrival_join(place, &m->socket[0]);
+      place->rank == 0 ? handshake_accept(place, m->socket) : handshake_connect(place, &m->socket[0]);
   if (status != STATUS_DONE) end(m, status);
   return !m->over && (place->rank != 0 || all_arrived(m)) &&
          hold_round(m, "start", place->command, STATUS_DONE, false);
 }
 
-bool meeting_agree(meeting *m, const char *purpose, bool ok) {
+bool rendezvous_agree(rendezvous *m, const char *purpose, bool ok) {
   return hold_round(m, purpose, 0, ok ? STATUS_DONE : STATUS_FAILED, false);
 }
 
-bool meeting_share(meeting *m, const char *purpose, bool ok, int from, void *data, size_t bytes) {
+bool rendezvous_share(rendezvous *m, const char *purpose, bool ok, int from, void *data, size_t bytes) {
   int rank = m->place.rank;
   uint64_t detail = (uint64_t)bytes * SL_MAX_RANKS + (uint64_t)from;
   if (!hold_round(m, purpose, detail, ok ? STATUS_DONE : STATUS_FAILED, false)) return false;
@@ -186,7 +186,7 @@ bool meeting_share(meeting *m, const char *purpose, bool ok, int from, void *dat
     if (rank == 0 && !tcp_receive(m->socket[from], data, bytes, m->place.timeout_ms)) {
       tcp_close(&m->socket[from]);
     }
-    if (!meeting_agree(m, purpose, true)) return false; /* whether rank 0 has it all */
+    if (!rendezvous_agree(m, purpose, true)) return false; /* whether rank 0 has it all */
   }
   if (rank == 0) send_to_others(m, from, data, bytes);
   if (rank == 0 || rank == from || tcp_receive(m->socket[0], data, bytes, patience(m))) return true;
@@ -194,7 +194,7 @@ bool meeting_share(meeting *m, const char *purpose, bool ok, int from, void *dat
   return obey(m, &v, true);
 }
 
-int meeting_leave(meeting *m, int status) {
+int rendezvous_leave(rendezvous *m, int status) {
   hold_round(m, "exit", 0, status, true);
   return m->status;
 }
@@ -202,7 +202,7 @@ int meeting_leave(meeting *m, int status) {
 /* ---- Watching a call that has no deadline ---- */
 
 /* On rank 0, a rank whose call has returned has sent its next ballot. */
-static verdict overdue(const meeting *m) {
+static verdict overdue(const rendezvous *m) {
   bool stuck[SL_MAX_RANKS] = {0};
   for (int k = 0; k < m->place.ranks; k++) {
     struct pollfd sent = {m->socket[k], POLLIN, 0};
@@ -215,7 +215,7 @@ static verdict overdue(const meeting *m) {
 }
 
 static void *watch(void *argument) {
-  meeting *m = argument;
+  rendezvous *m = argument;
   int ranks = m->place.ranks, ready = 0;
   bool leads = m->place.rank == 0, gone[SL_MAX_RANKS] = {0};
   struct pollfd events[SL_MAX_RANKS + 1];
@@ -243,7 +243,7 @@ static void *watch(void *argument) {
   _exit(v.status);
 }
 
-void meeting_watch(meeting *m, const char *purpose) {
+void rendezvous_watch(rendezvous *m, const char *purpose) {
   m->watched = purpose;
   m->wake = eventfd(0, EFD_CLOEXEC);
   if (m->wake >= 0 && pthread_create(&m->watcher, NULL, watch, m) == 0) return;
@@ -251,7 +251,7 @@ void meeting_watch(meeting *m, const char *purpose) {
   _exit(STATUS_FAILED);
 }
 
-void meeting_unwatch(meeting *m) {
+void rendezvous_unwatch(rendezvous *m) {
   (void)eventfd_write(m->wake, 1);
   (void)pthread_join(m->watcher, NULL);
   (void)close(m->wake);

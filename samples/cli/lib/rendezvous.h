@@ -1,12 +1,12 @@
 /* The rendezvous of a job with a process for each rank, over a TCP connection from each to rank 0.
  *
- *   meeting m;
- *   bool ok = meeting_open(&m, &place) && meeting_share(&m, "share the id", true, 0, &id, sizeof
- * id); return meeting_leave(&m, ok ? STATUS_DONE : STATUS_FAILED);
+ *   rendezvous m;
+ *   bool ok = rendezvous_open(&m, &place) && rendezvous_share(&m, "share the id", true, 0, &id, sizeof
+ * id); return rendezvous_leave(&m, ok ? STATUS_DONE : STATUS_FAILED);
  *
  * Every process makes the same calls in the same order, and gets the same answers. Once one has
- * left, died, come late or fallen out of step, the meeting is over, and later calls fail at once.
- * A call complains, unless the failure is the caller's own. `purpose` completes "came to ...". */
+ * left, died, come late or fallen out of step, the rendezvous is over, and later calls fail at once.
+ * A call logs a failure, unless it is the caller's own. `purpose` completes "came to ...". */
 #ifndef SAMPLES_CLI_LIB_RENDEZVOUS_H
 #define SAMPLES_CLI_LIB_RENDEZVOUS_H
 
@@ -30,26 +30,26 @@ typedef struct {
   const char *watched; /* or null */
   pthread_t watcher;
   int wake; /* ends the watcher */
-} meeting;
+} rendezvous;
 
 /* Waits for every rank, and checks that all have the same command line. Leave even if this fails.
  */
-bool meeting_open(meeting *m, const placement *place);
+bool rendezvous_open(rendezvous *m, const placement *place);
 
 /* Waits for every rank, and returns whether all are ok. */
-bool meeting_agree(meeting *m, const char *purpose, bool ok);
+bool rendezvous_agree(rendezvous *m, const char *purpose, bool ok);
 
 /* The same, and if all are ok gives them the data of rank `from`. A rank that is not ok may make
  * either call. */
-bool meeting_share(meeting *m, const char *purpose, bool ok, int from, void *data, size_t bytes);
+bool rendezvous_share(rendezvous *m, const char *purpose, bool ok, int from, void *data, size_t bytes);
 
 /* These two go around a call that waits for other processes with no deadline, as NCCL's do. Nothing
- * can interrupt it, so if a rank dies or the time runs out, the process complains and exits. */
-void meeting_watch(meeting *m, const char *purpose);
-void meeting_unwatch(meeting *m);
+ * can interrupt it, so if a rank dies or the time runs out, the process logs the error and exits. */
+void rendezvous_watch(rendezvous *m, const char *purpose);
+void rendezvous_unwatch(rendezvous *m);
 
-/* Ends the meeting, and returns the worst exit status of any rank. */
-int meeting_leave(meeting *m, int status);
+/* Ends the rendezvous, and returns the worst exit status of any rank. */
+int rendezvous_leave(rendezvous *m, int status);
 
 #ifdef __cplusplus
 }

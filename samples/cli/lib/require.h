@@ -1,4 +1,4 @@
-/* For samples that cannot go on after a failure: each of these complains and exits. */
+/* For samples that cannot go on after a failure: each of these logs the error and exits. */
 #ifndef SAMPLES_CLI_LIB_REQUIRE_H
 #define SAMPLES_CLI_LIB_REQUIRE_H
 

@@ -17,7 +17,7 @@ typedef struct {
 int64_t tcp_deadline(int ms);
 int tcp_left(int64_t deadline);
 
-/* Takes the host's first IPv4 address, or else its first. Complains on failure. */
+/* Takes the host's first IPv4 address, or else its first. Logs a failure. */
 bool tcp_resolve(const char *host, int port, tcp_address *address);
 
 /* Each returns a socket, or -1. */

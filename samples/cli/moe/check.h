@@ -9,7 +9,7 @@ extern "C" {
 #endif
 
 /* Whether the gate's ids, each expert's count and the output are exact, and the gate's weights
- * right to rounding. Complains if not. */
+ * right to rounding. Logs an error if not. */
 bool moe_check(const moe_job *job);
 
 #ifdef __cplusplus

@@ -35,14 +35,14 @@ typedef struct {
   bool loopback;
 } moe_job;
 
-/* Reads and checks the input, and that the output can be written. Complains unless it is done.
+/* Reads and checks the input, and that the output can be written. Logs an error unless it is done.
  * Free the job in either case. */
 exit_status moe_job_load(const moe_options *options, moe_job *job);
 
 /* If the job gates, makes up the step's token counts, tokens and logits. Unused rows are NaN. */
 void moe_job_start_step(moe_job *job, size_t step);
 
-/* Writes every rank's output in the type of the tokens' file. Complains on failure. */
+/* Writes every rank's output in the type of the tokens' file. Logs a failure. */
 bool moe_job_write(moe_job *job, const char *path);
 
 void moe_job_free(moe_job *job);

@@ -22,7 +22,7 @@ typedef struct {
 
 extern const char moe_usage[];
 
-/* Complains on failure. */
+/* Logs a failure. */
 bool moe_options_parse(int argc, char **argv, moe_options *options);
 
 #ifdef __cplusplus

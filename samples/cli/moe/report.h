@@ -9,7 +9,7 @@ extern "C" {
 #endif
 
 /* Prints the report on standard output. With --json the words go to standard error, and standard
- * output gets one object. Complains if it cannot write. */
+ * output gets one object. Logs an error if it cannot write. */
 bool moe_report(const moe_options *options, const moe_job *job);
 
 #ifdef __cplusplus

@@ -8,7 +8,7 @@ import unittest
 import uuid
 from pathlib import Path
 
-MEMBER = os.path.abspath("tests/launch/member")
+MEMBER = os.path.abspath("tests/samples/launch/member")
 MPIRUN = os.path.abspath(os.environ["MPIRUN"])
 DEFAULT_PORT = 29617
 TIMEOUT_S = 200

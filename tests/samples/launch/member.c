@@ -2,7 +2,7 @@
  * block. Each saves what it got in DIRECTORY/RANK. The variable ACT makes one misbehave.
  *
  *   member DIRECTORY
- *   member --where       prints what the environment says, and meets nobody */
+ *   member --where       prints what the environment says, and connects to nobody */
 #include <inttypes.h>
 #include <nccl.h>
 #include <signal.h>
@@ -29,14 +29,14 @@ static int where(int argc, char **argv) {
   return STATUS_DONE;
 }
 
-static bool share_blocks(meeting *m, const ncclUniqueId *id) {
+static bool share_blocks(rendezvous *m, const ncclUniqueId *id) {
   static char block[BLOCK_BYTES];
   size_t bytes = acts("short") ? 1 : m->place.ranks > 4 ? sizeof *id : sizeof block;
   for (int from = 0; from < m->place.ranks; from++) {
     for (size_t i = 0; i < bytes; i++) {
       block[i] = (char)(from == m->place.rank ? id->internal[i % 127] + from : 0);
     }
-    if (!meeting_share(m, "share a block", true, from, block, bytes)) return false;
+    if (!rendezvous_share(m, "share a block", true, from, block, bytes)) return false;
     for (size_t i = 0; i < bytes; i++) {
       if (block[i] != (char)(id->internal[i % 127] + from)) return log_error("a block is wrong");
     }
@@ -58,19 +58,19 @@ int main(int argc, char **argv) {
   if (argc < 2) return STATUS_BAD_INPUT;
   if (strcmp(argv[1], "--where") == 0) return where(argc, argv);
   process_start(argc, argv);
-  meeting *m = process_meeting();
+  rendezvous *m = process_rendezvous();
   if (m == NULL || acts("refuse")) return STATUS_BAD_INPUT;
   if (acts("die")) (void)raise(SIGKILL);
   if (acts("stall")) (void)getchar();
   if (acts("stuck")) {
-    meeting_watch(m, "connect");
+    rendezvous_watch(m, "connect");
     (void)getchar();
-    meeting_unwatch(m);
+    rendezvous_unwatch(m);
   }
 
   ncclUniqueId id = {{0}};
   bool ok = !acts("fail") && (!process_leads() || getrandom(&id, sizeof id, 0) == sizeof id);
-  if (!meeting_share(m, "share the id", ok, 0, &id, sizeof id) || !share_blocks(m, &id) ||
+  if (!rendezvous_share(m, "share the id", ok, 0, &id, sizeof id) || !share_blocks(m, &id) ||
       !save(argv[1], &m->place, &id)) {
     return STATUS_FAILED;
   }

@@ -12,7 +12,7 @@ import numpy as np
 from jobs import MPIRUN, JobTest, torchrun
 
 SIM = os.path.abspath("tests/sim/sim")
-THREADS = os.path.abspath("tests/launch/threads")
+THREADS = os.path.abspath("tests/samples/launch/threads")
 NO_GPU = {"CUDA_VISIBLE_DEVICES": ""}
 SMALL = {
     "all_reduce": ["--count", 70],
@@ -34,7 +34,7 @@ class ThreadForEachRank(JobTest):
         """Returns the lines that they print."""
         copies = self.new_directory()
         for rank in range(ranks):
-            shutil.copy(f"tests/launch/{name}.so", copies / f"{rank}.so")
+            shutil.copy(f"tests/samples/launch/{name}.so", copies / f"{rank}.so")
         command = [SIM, *(machine or ["--gpus", ranks]), THREADS, copies, *flags]
         job = self.start(command, torchrun(0, ranks) | self.address)
         *lines, statuses = self.finish(job, 0, cause).splitlines()
