@@ -42,16 +42,16 @@ __global__ void in_switch(work w) { unordered(w, SL_F32, SL_IN_SWITCH, SL_SENTIN
 
 /* Run-time values work too, in larger kernels. These serve every other choice of flags. At 128
  * ranks a block has 1024 threads, so they must keep to the registers of that many. */
+#define ANY __global__ void __launch_bounds__(1024)
+
 SL_DEVICE sl_wire wire_of(work w) { return w.channel.wire == SL_LL ? SL_LL : SL_SENTINEL; }
 
-__global__ void __launch_bounds__(1024) any_f32(work w) { tiled(w, SL_F32, w.op, w.form, wire_of(w)); }
-__global__ void __launch_bounds__(1024) any_16_bit(work w) {
-  tiled(w, w.type == SL_F16 ? SL_F16 : SL_BF16, w.op, w.form, wire_of(w));
-}
-__global__ void __launch_bounds__(1024) any_f64_or_integer(work w) {
-  __builtin_assume(w.type >= SL_F64 && w.type <= SL_U64);
-  tiled(w, w.type, w.op, w.form, SL_LL);
-}
+ANY any_f32(work w) { tiled(w, SL_F32, w.op, w.form, wire_of(w)); }
+ANY any_f16(work w) { tiled(w, SL_F16, w.op, w.form, wire_of(w)); }
+ANY any_bf16(work w) { tiled(w, SL_BF16, w.op, w.form, wire_of(w)); }
+ANY any_f64(work w) { tiled(w, SL_F64, w.op, w.form, SL_LL); }
+ANY any_int32(work w) { tiled(w, w.type == SL_I32 ? SL_I32 : SL_U32, w.op, w.form, SL_LL); }
+ANY any_int64(work w) { tiled(w, w.type == SL_I64 ? SL_I64 : SL_U64, w.op, w.form, SL_LL); }
 
 __global__ void any_unordered(work w) {
   sl_type type = w.type == SL_F32 ? SL_F32 : w.type == SL_F16 ? SL_F16 : SL_BF16;
@@ -68,10 +68,10 @@ typedef void (*kernel)(work);
 
 static kernel kernel_for(const array_job *array, sl_op op) {
   static const kernel by_algorithm[] = {one_shot, two_shot, atomic, in_switch};
+  static const kernel by_type[] = {any_f32, any_f16, any_bf16, any_f64, any_int32, any_int32, any_int64, any_int64};
   if (array->type == SL_F32 && op == SL_SUM && array->channel.wire != SL_LL)
     return by_algorithm[array->algorithm];
-  if (array->work.form == SL_FORM_ROUNDS) return any_unordered;
-  return array->type == SL_F32 ? any_f32 : array->type <= SL_BF16 ? any_16_bit : any_f64_or_integer;
+  return array->work.form == SL_FORM_ROUNDS ? any_unordered : by_type[array->type];
 }
 
 static bool run(harness *h, reduce_job *job) {
