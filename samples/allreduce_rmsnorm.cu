@@ -136,8 +136,9 @@ int main(int argc, char **argv) {
     cudaLaunchAttribute pdl = {};
     pdl.id = cudaLaunchAttributeProgrammaticStreamSerialization;
     pdl.val.programmaticStreamSerializationAllowed = 1;
-    cudaLaunchConfig_t launch = {plan[r].blocks, plan[r].threads, plan[r].shared_bytes,
-                                 w.stream[r],    &pdl,            major >= 9 ? 1U : 0U};
+    cudaLaunchConfig_t launch = {
+        plan[r].blocks, plan[r].threads,     plan[r].shared_bytes, w.stream[r],
+        &pdl,           major >= 9 ? 1U : 0U};
     void *arguments[] = {&owner[r].channel, (void *)&product[r], &norm[r]};
     CHECK_CUDA(cudaLaunchKernelExC(&launch, plan[r].kernel, arguments));
   }

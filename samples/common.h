@@ -10,11 +10,11 @@
 #include <string.h>
 
 /* Prints an error and exits: with 1 for a failure, and with 2 for bad flags. */
-#define FAIL(status, ...) \
-  do { \
+#define FAIL(status, ...)                         \
+  do {                                            \
     (void)fprintf(stderr, "error: " __VA_ARGS__); \
-    (void)fputc('\n', stderr); \
-    exit(status); \
+    (void)fputc('\n', stderr);                    \
+    exit(status);                                 \
   } while (0)
 
 #define CHECK(library, call, cause)                                                    \
@@ -46,7 +46,8 @@ static inline int parse_ranks(int argc, char **argv, const char *name) {
   for (int i = 1; i < argc; i++) {
     const char *value = "";
     if (strcmp(argv[i], "--help") == 0 || strcmp(argv[i], "-h") == 0) {
-      printf("usage: %s [--ranks N]\nRuns on N GPUs (default: all), and checks the result.\n", name);
+      printf("usage: %s [--ranks N]\nRuns on N GPUs (default: all), and checks the result.\n",
+             name);
       exit(0);
     } else if (strncmp(argv[i], "--ranks=", strlen("--ranks=")) == 0) {
       value = argv[i] + strlen("--ranks=");
@@ -70,7 +71,9 @@ static inline int count_gpus(void) {
 }
 
 /* Makes the rank's GPU the current device. */
-static inline void use_rank(const world *w, int rank) { CHECK_CUDA(cudaSetDevice(w->device[rank])); }
+static inline void use_rank(const world *w, int rank) {
+  CHECK_CUDA(cudaSetDevice(w->device[rank]));
+}
 
 /* Puts a rank on each of the first `ranks` GPUs. 0 takes every GPU, or loopback if there is one. */
 static inline world world_open(int ranks) {

@@ -91,7 +91,8 @@ SL_DEVICE double step(band b, int column, double length) {
 }
 
 /* history receives r . r before each iteration, and after the last. */
-__global__ void __launch_bounds__(MAX_SIZE / 2) solve(sl_channel channel, band b, double *history, int *iterations) {
+__global__ void __launch_bounds__(MAX_SIZE / 2)
+    solve(sl_channel channel, band b, double *history, int *iterations) {
   int column = 2 * (int)threadIdx.x, done = 0;
   sl_round round = sl_begin(channel, threadIdx.x, SL_LL);
   double squares = sum_everywhere(&round, step(b, column, 0));

@@ -7,7 +7,7 @@
  * It runs on every GPU, or in loopback on one. REPLACE marks what you would change. */
 #include <sluice/sluice.h>
 
-#ifndef TYPE
+#ifndef TYPE /* of a token's values: SL_F32, SL_F16 or SL_BF16 */
 #define TYPE SL_BF16
 #endif
 

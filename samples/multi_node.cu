@@ -128,7 +128,8 @@ int main(int argc, char **argv) {
     copy(&w, r, host, data[r], sizeof host);
     for (int i = 0; i < COUNT; i++) wrong += host[i] != expected(nodes, node_ranks, i);
   }
-  printf("%d node%s of %d: %d of %d sums are wrong\n", nodes, nodes == 1 ? "" : "s", node_ranks, wrong, w.ranks * COUNT);
+  printf("%d node%s of %d: %d of %d sums are wrong\n", nodes, nodes == 1 ? "" : "s", node_ranks,
+         wrong, w.ranks * COUNT);
 
   /* ---- Teardown: after a barrier, since other processes' kernels may still write here ---- */
   if (launched) {

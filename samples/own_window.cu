@@ -26,7 +26,8 @@ SL_DEVICE bool barrier(sl_round *round) {
   return !__syncthreads_or(failed);
 }
 
-/* REPLACE with your own loads, stores and adds: half of pack i, and a quarter of each neighbour's. */
+/* REPLACE with your own loads, stores and adds: half of pack i, and a quarter of each neighbour's.
+ */
 SL_DEVICE sl_pack mix(sl_window window, sl_u64 i) {
   sl_mask all = sl_mask_if(true);
   sl_acc sum = sl_acc_zero();

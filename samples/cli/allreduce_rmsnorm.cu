@@ -31,14 +31,17 @@ typedef struct {
 /* With the number of ranks as a compile-time constant, each of these holds one path. */
 SL_DEVICE void on_8(sl_channel channel, const sl_pack *product, sl_norm norm, sl_form form) {
   sl_launch_wait();
-  sl_all_reduce_norm(sl_with_ranks(channel, 8), sl_keep_all(), product, norm, SL_BF16, form, SL_SENTINEL);
+  sl_all_reduce_norm(sl_with_ranks(channel, 8), sl_keep_all(), product, norm, SL_BF16, form,
+                     SL_SENTINEL);
 }
 
-extern "C" __global__ void __launch_bounds__(256, 4) one_shot_on_8(sl_channel channel, const sl_pack *product, sl_norm norm) {
+extern "C" __global__ void __launch_bounds__(256, 4)
+    one_shot_on_8(sl_channel channel, const sl_pack *product, sl_norm norm) {
   on_8(channel, product, norm, SL_FORM_ONE_SHOT);
 }
 
-extern "C" __global__ void __launch_bounds__(256, 4) two_shot_on_8(sl_channel channel, const sl_pack *product, sl_norm norm) {
+extern "C" __global__ void __launch_bounds__(256, 4)
+    two_shot_on_8(sl_channel channel, const sl_pack *product, sl_norm norm) {
   on_8(channel, product, norm, SL_FORM_TWO_SHOT);
 }
 
@@ -180,20 +183,21 @@ static void capture(job *j, int rank) {
 
   cudaStream_t stream = h->team.stream[rank];
   int major = 0;
-  harness_cuda(h,
-           cudaDeviceGetAttribute(&major, cudaDevAttrComputeCapabilityMajor, h->team.device[rank]),
-           "tell the compute capability");
+  harness_cuda(
+      h, cudaDeviceGetAttribute(&major, cudaDevAttrComputeCapabilityMajor, h->team.device[rank]),
+      "tell the compute capability");
   cudaLaunchAttribute pdl = {};
   pdl.id = cudaLaunchAttributeProgrammaticStreamSerialization;
   pdl.val.programmaticStreamSerializationAllowed = 1;
   cudaLaunchConfig_t launch = {plan.blocks, plan.threads, plan.shared_bytes,
-                               stream,      &pdl,       major >= 9 ? 1U : 0U};
+                               stream,      &pdl,         major >= 9 ? 1U : 0U};
   void *arguments[] = {&h->owner[rank].channel, (void *)&l.product, &l.norm};
   dim3 product_blocks((l.norm.hidden / PACK + PRODUCT_THREADS - 1) / PRODUCT_THREADS,
                       l.norm.tokens);
 
   if (!harness_begin_capture(h, rank)) return;
-  multiply<<<product_blocks, PRODUCT_THREADS, 0, stream>>>(l.x, l.weights, l.product, l.rows, l.norm.hidden);
+  multiply<<<product_blocks, PRODUCT_THREADS, 0, stream>>>(l.x, l.weights, l.product, l.rows,
+                                                           l.norm.hidden);
   harness_cuda(h, cudaLaunchKernelExC(&launch, plan.kernel, arguments), "launch a kernel");
   if (!fused) add_and_normalize<<<l.norm.tokens, plan.threads, 0, stream>>>(l);
   harness_end_capture(h, rank);

@@ -44,25 +44,26 @@ static bool solve_on(int ranks, solution *s) {
     size_t bytes = (size_t)rows * (size_t)s->size * sizeof(double);
     const double *mine = &right_side[first * s->size];
     each[rank] = {s->size,
-              rows,
-              (double *)harness_upload(&h, rank, NULL, bytes),
-              (double *)harness_upload(&h, rank, mine, bytes),
-              (double *)harness_upload(&h, rank, mine, bytes),
-              (double *)harness_upload(&h, rank, NULL, bytes)};
+                  rows,
+                  (double *)harness_upload(&h, rank, NULL, bytes),
+                  (double *)harness_upload(&h, rank, mine, bytes),
+                  (double *)harness_upload(&h, rank, mine, bytes),
+                  (double *)harness_upload(&h, rank, NULL, bytes)};
     history[rank] = (double *)harness_upload(&h, rank, NULL, sizeof s->squares);
     iterations[rank] = (int *)harness_upload(&h, rank, NULL, sizeof(int));
     if (harness_use(&h, rank)) harness_grid(&h, (const void *)solve, s->size / 2, 1); /* loads it */
   }
   harness_ready(&h);
   for (int rank = h.team.first; harness_use(&h, rank); rank++) {
-    solve<<<1, s->size / 2, 0, h.team.stream[rank]>>>(h.owner[rank].channel, each[rank], history[rank], iterations[rank]);
+    solve<<<1, s->size / 2, 0, h.team.stream[rank]>>>(h.owner[rank].channel, each[rank],
+                                                      history[rank], iterations[rank]);
     harness_cuda(&h, cudaGetLastError(), "launch a kernel");
   }
   harness_finish(&h);
 
   for (int rank = 0; rank < ranks; rank++) {
     harness_download(&h, rank, &s->x[first_row(s->size, ranks, rank) * s->size], each[rank].x,
-                 (size_t)each[rank].rows * (size_t)s->size * sizeof(double));
+                     (size_t)each[rank].rows * (size_t)s->size * sizeof(double));
     harness_download(&h, rank, s->squares, history[rank], sizeof s->squares);
     harness_download(&h, rank, &s->iterations, iterations[rank], sizeof(int));
   }

@@ -40,7 +40,8 @@ int main(int argc, char **argv) {
 
   team t;
   sl_status status = team_create(&t, (int)ranks, TEAM_AUTO);
-  if (status != SL_OK) FAIL(STATUS_FAILED, "%s%s", status == SL_UNSUPPORTED ? "cannot run here: " : "", t.error);
+  if (status != SL_OK)
+    FAIL(STATUS_FAILED, "%s%s", status == SL_UNSUPPORTED ? "cannot run here: " : "", t.error);
   world w = world_of(&t);
   set_up(&w);
   lose_and_regain(&w, w.ranks / 2);

@@ -42,7 +42,7 @@ SL_DEVICE float weight_of(sl_router router, sl_ranks included, int rank) {
 /* Receives a round of inputs, and repeats the router's sum. Returns the elements whose output was
  * that sum and not a zero in its place, and adds the weight that was kept for each to *kept. */
 SL_DEVICE sl_mask receive_kept_mask(sl_round *round, sl_router router, sl_ranks included,
-                                  sl_acc *kept, sl_type type) {
+                                    sl_acc *kept, sl_type type) {
   sl_acc sum = sl_acc_zero();
   sl_mask any_bad = sl_mask_if(false);
   for (int first = 0; first < round->ranks; first += SL_BATCH) {

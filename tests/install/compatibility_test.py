@@ -40,8 +40,10 @@ def uses(headers, words):
     for body, name in STRUCT.findall(headers):
         members = declared_names(re.sub(r"struct \{.*\} impl;", "", body, flags=re.DOTALL))
         for member in words.intersection(members) - {"impl"}:
-            yield name, f"typedef decltype({name}::{member}) use_{name}_{member};"
-    for name in re.findall(r"^typedef [^{;]*?(\w+);|^(?:typedef.*)?\} (\w+);", headers, re.MULTILINE):
+            yield name, f"typedef decltype({name}::{member}) member_{name}_{member};"
+    for name in re.findall(
+        r"^typedef [^{;]*?(\w+);|^(?:typedef.*)?\} (\w+);", headers, re.MULTILINE
+    ):
         name = "".join(name)
         yield name, f"typedef {name} use_{name};"
     for space, result, name, parameters in FUNCTION.findall(headers):
@@ -64,8 +66,8 @@ class Compatibility(ReleaseTest):
 
     def test_every_name_in_its_reference_keeps_its_declaration_and_its_value(self):
         reference = (self.project / "docs/reference.md").read_text(encoding="utf-8")
-        words = set(re.findall(r"\w+", " ".join(re.findall(r"`([^`]+)`", reference))))
-        names = {word for word in words if re.match(r"(?i)sl_(?!impl_|ptx_)", word)}
+        words = set(re.findall(r"\w+", " ".join(re.findall(r"`([^`\n]+)`", reference))))
+        names = set(re.findall(r"(?i)\bsl_(?!impl_|ptx_)\w+", reference))
         names.remove("SL_DEBUG")  # the user's to define
         self.assertGreater(len(names), 200)
 

@@ -68,7 +68,8 @@ typedef void (*kernel)(work);
 
 static kernel kernel_for(const array_job *array, sl_op op) {
   static const kernel by_algorithm[] = {one_shot, two_shot, atomic, in_switch};
-  static const kernel by_type[] = {any_f32, any_f16, any_bf16, any_f64, any_int32, any_int32, any_int64, any_int64};
+  static const kernel by_type[] = {any_f32,   any_f16,   any_bf16,  any_f64,
+                                   any_int32, any_int32, any_int64, any_int64};
   if (array->type == SL_F32 && op == SL_SUM && array->channel.wire != SL_LL)
     return by_algorithm[array->algorithm];
   return array->work.form == SL_FORM_ROUNDS ? any_unordered : by_type[array->type];
@@ -83,7 +84,8 @@ static bool run(harness *h, reduce_job *job) {
   for (int rank = 0; rank < array->ranks; rank++) {
     void *data =
         harness_upload(h, rank, array->in + (size_t)rank * array->rank_bytes, array->rank_bytes);
-    work w = {h->owner[rank].channel, job->filter, data, array->count, array->type, job->op, array->work.form};
+    work w = {h->owner[rank].channel, job->filter, data, array->count, array->type, job->op,
+              array->work.form};
     if (w.filter.weights != NULL) {
       w.filter.weights =
           (float *)harness_upload(h, rank, w.filter.weights, (size_t)array->ranks * sizeof(float));
@@ -95,7 +97,7 @@ static bool run(harness *h, reduce_job *job) {
   harness_finish(h);
   for (int rank = 0; rank < array->ranks; rank++) {
     harness_download(h, rank, array->out + (size_t)rank * array->rank_bytes, each[rank].data,
-                 array->rank_bytes);
+                     array->rank_bytes);
   }
   return h->ok;
 }

@@ -10,12 +10,12 @@
 #include <stdio.h>
 
 #include "samples/cli/ingress_router/job.h"
+#include "samples/cli/ingress_router/nodes.h"
 #include "samples/cli/ingress_router/options.h"
 #include "samples/cli/ingress_router/report.h"
 #include "samples/cli/lib/harness.h"
 #include "samples/cli/lib/log_error.h"
 #include "samples/cli/lib/npy.h"
-#include "samples/cli/ingress_router/nodes.h"
 
 /* ---- The kernels ---- */
 
@@ -114,8 +114,9 @@ static bool run(harness *h, nodes *n, router_job *job) {
 
   for (int rank = 0; rank < array->ranks; rank++) {
     harness_download(h, rank, array->out + (size_t)rank * array->rank_bytes, each[rank].out,
-                 array->rank_bytes);
-    harness_download(h, rank, &job->telemetry[rank], each[rank].router.telemetry, sizeof(sl_telemetry));
+                     array->rank_bytes);
+    harness_download(h, rank, &job->telemetry[rank], each[rank].router.telemetry,
+                     sizeof(sl_telemetry));
   }
   return h->ok;
 }

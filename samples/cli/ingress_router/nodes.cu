@@ -134,7 +134,8 @@ bool nodes_open(nodes *n, harness *h, int ranks, int count, int threads, sl_conf
   n->node_ranks = ranks / count;
   n->threads = threads;
   request o = {n, *config};
-  if (!harness_start(h, ranks, process_rendezvous()) || !harness_create(h, create, &o)) return false;
+  if (!harness_start(h, ranks, process_rendezvous()) || !harness_create(h, create, &o))
+    return false;
 
   config->lanes = h->owner[0].channel.lanes;
   (void)snprintf(n->link, sizeof n->link, "%d nodes of %d joined by %s, %s", count, n->node_ranks,
@@ -145,7 +146,7 @@ bool nodes_open(nodes *n, harness *h, int ranks, int count, int threads, sl_conf
 
 /* Queues an ncclAllReduce that sums buffers[k] in place over comms[k], for each rank k. */
 static bool nodes_sum(harness *h, const ncclComm_t *comms, void *const *buffers, size_t count,
-               ncclDataType_t type) {
+                      ncclDataType_t type) {
   if (!h->ok) return false;
   const team *t = &h->team;
   ncclResult_t result = ncclGroupStart();
@@ -175,10 +176,11 @@ static void run_with_gin(harness *h, const nodes *n, const router_job *job, cons
   static net_work each[SL_MAX_RANKS];
   for (int rank = 0; rank < job->array.ranks; rank++) each[rank] = {n->net[rank], shares[rank]};
   harness_launch(h, (const void *)route_over_gin, n->threads, job->array.channel.lanes, each,
-             sizeof each[0]);
+                 sizeof each[0]);
 }
 
-static void run_without_gin(harness *h, const nodes *n, const router_job *job, const share *shares) {
+static void run_without_gin(harness *h, const nodes *n, const router_job *job,
+                            const share *shares) {
   static shard_work each[SL_MAX_RANKS];
   void *shards[SL_MAX_RANKS], *telemetry[SL_MAX_RANKS];
   const array_job *array = &job->array;

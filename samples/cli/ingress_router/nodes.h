@@ -5,7 +5,8 @@
  *   ...
  *   nodes_close(&n, &h);                                        in place of harness_close
  *
- * Either way h.owner[k].channel is over rank k's node. Failures are handled as the harness's are. */
+ * Either way h.owner[k].channel is over rank k's node. Failures are handled as the harness's are.
+ */
 #ifndef SAMPLES_CLI_INGRESS_ROUTER_NODES_H
 #define SAMPLES_CLI_INGRESS_ROUTER_NODES_H
 

@@ -12,7 +12,8 @@ extern "C" {
 #endif
 
 /* Prints how the ranks ran, and the telemetry. With --json, standard output gets only the JSON
- * object, and the rest goes to standard error. Logs an error if standard output cannot be written. */
+ * object, and the rest goes to standard error. Logs an error if standard output cannot be written.
+ */
 bool router_report(const router_options *options, const router_job *job);
 
 #ifdef __cplusplus

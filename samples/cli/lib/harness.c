@@ -94,7 +94,9 @@ static sl_status create_channel(team *t, const void *config, sl_owner *owners) {
   return team_channel(t, config, owners);
 }
 
-bool harness_channel(harness *h, const sl_config *config) { return harness_create(h, create_channel, config); }
+bool harness_channel(harness *h, const sl_config *config) {
+  return harness_create(h, create_channel, config);
+}
 
 typedef struct {
   const sl_moe_config *config;
@@ -132,9 +134,9 @@ bool harness_write(harness *h, int rank, void *to, const void *from, size_t byte
   const char *purpose = "copy between host and GPU";
   cudaStream_t stream = h->team.stream[rank];
   return harness_cuda(h,
-                  from == NULL ? cudaMemsetAsync(to, 0, bytes, stream)
-                               : cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, stream),
-                  purpose) &&
+                      from == NULL ? cudaMemsetAsync(to, 0, bytes, stream)
+                                   : cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, stream),
+                      purpose) &&
          harness_cuda(h, cudaStreamSynchronize(stream), purpose);
 }
 
@@ -181,15 +183,15 @@ static bool launch(harness *h, const sl_plan *plans, void *parameters, size_t pa
     void *parameter = (char *)parameters + (size_t)rank * parameter_bytes;
     dim3 grid = {plan->blocks, 1, 1}, block = {plan->threads, 1, 1};
     harness_cuda(h,
-             cudaLaunchKernel(plan->kernel, grid, block, &parameter, plan->shared_bytes,
-                              h->team.stream[rank]),
-             "launch a kernel");
+                 cudaLaunchKernel(plan->kernel, grid, block, &parameter, plan->shared_bytes,
+                                  h->team.stream[rank]),
+                 "launch a kernel");
   }
   return h->ok;
 }
 
 bool harness_launch(harness *h, const void *kernel, int threads, sl_u64 packs, void *parameters,
-                size_t parameter_bytes) {
+                    size_t parameter_bytes) {
   sl_plan plans[SL_MAX_RANKS] = {0};
   for (int rank = h->team.first; harness_use(h, rank); rank++) {
     plans[rank] = (sl_plan){.kernel = kernel,
@@ -200,16 +202,18 @@ bool harness_launch(harness *h, const void *kernel, int threads, sl_u64 packs, v
 }
 
 bool harness_launch_planned(harness *h, sl_workload work, sl_u64 bytes, void *parameters,
-                        size_t parameter_bytes) {
+                            size_t parameter_bytes) {
   sl_plan plans[SL_MAX_RANKS] = {0};
-  for (int rank = h->team.first; harness_use(h, rank); rank++) plans[rank] = harness_plan(h, work, bytes);
+  for (int rank = h->team.first; harness_use(h, rank); rank++)
+    plans[rank] = harness_plan(h, work, bytes);
   return launch(h, plans, parameters, parameter_bytes);
 }
 
 bool harness_begin_capture(harness *h, int rank) {
   return harness_use(h, rank) &&
-         harness_cuda(h, cudaStreamBeginCapture(h->team.stream[rank], cudaStreamCaptureModeThreadLocal),
-                  "capture a graph");
+         harness_cuda(
+             h, cudaStreamBeginCapture(h->team.stream[rank], cudaStreamCaptureModeThreadLocal),
+             "capture a graph");
 }
 
 /* The upload comes now, and not later behind a kernel that waits. */

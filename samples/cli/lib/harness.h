@@ -4,8 +4,8 @@
  *   harness h;
  *   bool ok = harness_open_planned(&h, workload);
  *   work[k].data = harness_upload(&h, k, host, bytes);                   for each rank k
- *   ok = ok && harness_launch_planned(&h, workload, bytes, work, sizeof work[0]) && harness_finish(&h);
- *   harness_close(&h);
+ *   ok = ok && harness_launch_planned(&h, workload, bytes, work, sizeof work[0]) &&
+ * harness_finish(&h); harness_close(&h);
  *
  * Under a launcher every process makes the same calls, for every rank. Each acts on the rank that
  * it holds, and all get the same results and downloads.
@@ -37,7 +37,8 @@ typedef struct {
 
 /* ---- Setting up ---- */
 
-/* harness_start with the process's rendezvous, and harness_channel. Close the harness even if this fails. */
+/* harness_start with the process's rendezvous, and harness_channel. Close the harness even if this
+ * fails. */
 bool harness_open(harness *h, int ranks, const sl_config *config);
 
 /* harness_open with the configuration that sl_make_plan gives a workload. */
@@ -47,7 +48,8 @@ bool harness_open_planned(harness *h, sl_workload work);
  * for a team of this process alone on its GPU. Close the harness even if this fails. */
 bool harness_start(harness *h, int ranks, rendezvous *m);
 
-/* Each gives a started harness its owners. Of moes[k], the pointers are good only where k is held. */
+/* Each gives a started harness its owners. Of moes[k], the pointers are good only where k is held.
+ */
 bool harness_channel(harness *h, const sl_config *config);
 bool harness_moe(harness *h, const sl_moe_config *config, sl_moe *moes);
 
@@ -72,11 +74,11 @@ bool harness_download(harness *h, int rank, void *to, const void *from, size_t b
 /* Launches a kernel of one parameter on every rank, with a resident grid of up to a thread for each
  * of `packs`. Rank k's parameter is element k of an array. */
 bool harness_launch(harness *h, const void *kernel, int threads, sl_u64 packs, void *parameters,
-                size_t parameter_bytes);
+                    size_t parameter_bytes);
 
 /* The same in the launch that sl_make_plan gives a message of `bytes` bytes. */
 bool harness_launch_planned(harness *h, sl_workload work, sl_u64 bytes, void *parameters,
-                        size_t parameter_bytes);
+                            size_t parameter_bytes);
 
 /* For a launch of the caller's own: waits for the other processes. The ranks' kernels wait for each
  * other, so all that could block a host comes before this. */

@@ -152,7 +152,8 @@ static verdict ask(rendezvous *m, const ballot *mine) {
 
 /* ---- Every rank ---- */
 
-static bool hold_round(rendezvous *m, const char *purpose, uint64_t detail, int status, bool leaving) {
+static bool hold_round(rendezvous *m, const char *purpose, uint64_t detail, int status,
+                       bool leaving) {
   if (m->over) return false;
   ballot mine = {.detail = detail, .status = status, .leaving = leaving};
   (void)snprintf(mine.purpose, sizeof mine.purpose, "%s", purpose);
@@ -164,8 +165,8 @@ bool rendezvous_open(rendezvous *m, const placement *place) {
   *m = (rendezvous){.place = *place};
   for (int k = 0; k < SL_MAX_RANKS; k++) m->socket[k] = -1;
   if (place->ranks == 1) return true;
-  exit_status status =
-      place->rank == 0 ? handshake_accept(place, m->socket) : handshake_connect(place, &m->socket[0]);
+  exit_status status = place->rank == 0 ? handshake_accept(place, m->socket)
+                                        : handshake_connect(place, &m->socket[0]);
   if (status != STATUS_DONE) end(m, status);
   return !m->over && (place->rank != 0 || all_arrived(m)) &&
          hold_round(m, "start", place->command, STATUS_DONE, false);
@@ -175,7 +176,8 @@ bool rendezvous_agree(rendezvous *m, const char *purpose, bool ok) {
   return hold_round(m, purpose, 0, ok ? STATUS_DONE : STATUS_FAILED, false);
 }
 
-bool rendezvous_share(rendezvous *m, const char *purpose, bool ok, int from, void *data, size_t bytes) {
+bool rendezvous_share(rendezvous *m, const char *purpose, bool ok, int from, void *data,
+                      size_t bytes) {
   int rank = m->place.rank;
   uint64_t detail = (uint64_t)bytes * SL_MAX_RANKS + (uint64_t)from;
   if (!hold_round(m, purpose, detail, ok ? STATUS_DONE : STATUS_FAILED, false)) return false;

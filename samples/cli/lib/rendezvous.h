@@ -1,12 +1,12 @@
 /* The rendezvous of a job with a process for each rank, over a TCP connection from each to rank 0.
  *
  *   rendezvous m;
- *   bool ok = rendezvous_open(&m, &place) && rendezvous_share(&m, "share the id", true, 0, &id, sizeof
- * id); return rendezvous_leave(&m, ok ? STATUS_DONE : STATUS_FAILED);
+ *   bool ok = rendezvous_open(&m, &place) && rendezvous_share(&m, "share the id", true, 0, &id,
+ * sizeof id); return rendezvous_leave(&m, ok ? STATUS_DONE : STATUS_FAILED);
  *
  * Every process makes the same calls in the same order, and gets the same answers. Once one has
- * left, died, come late or fallen out of step, the rendezvous is over, and later calls fail at once.
- * A call logs a failure, unless it is the caller's own. `purpose` completes "came to ...". */
+ * left, died, come late or fallen out of step, the rendezvous is over, and later calls fail at
+ * once. A call logs a failure, unless it is the caller's own. `purpose` completes "came to ...". */
 #ifndef SAMPLES_CLI_LIB_RENDEZVOUS_H
 #define SAMPLES_CLI_LIB_RENDEZVOUS_H
 
@@ -41,10 +41,12 @@ bool rendezvous_agree(rendezvous *m, const char *purpose, bool ok);
 
 /* The same, and if all are ok gives them the data of rank `from`. A rank that is not ok may make
  * either call. */
-bool rendezvous_share(rendezvous *m, const char *purpose, bool ok, int from, void *data, size_t bytes);
+bool rendezvous_share(rendezvous *m, const char *purpose, bool ok, int from, void *data,
+                      size_t bytes);
 
 /* These two go around a call that waits for other processes with no deadline, as NCCL's do. Nothing
- * can interrupt it, so if a rank dies or the time runs out, the process logs the error and exits. */
+ * can interrupt it, so if a rank dies or the time runs out, the process logs the error and exits.
+ */
 void rendezvous_watch(rendezvous *m, const char *purpose);
 void rendezvous_unwatch(rendezvous *m);
 

@@ -64,7 +64,8 @@ static void capture(harness *h, int rank, layer l, bool gates) {
   cudaStream_t stream = h->team.stream[rank];
   if (!harness_begin_capture(h, rank)) return;
   if (gates) gate<<<tokens, 32, 0, stream>>>(l.moe, l.tokens, l.logits, l.ids, l.weights);
-  send_tokens<<<dim3(tokens, slices), THREADS, 0, stream>>>(l.moe, l.tokens, l.in, l.ids, l.weights);
+  send_tokens<<<dim3(tokens, slices), THREADS, 0, stream>>>(l.moe, l.tokens, l.in, l.ids,
+                                                            l.weights);
   receive_tokens<<<receivers, THREADS, 0, stream>>>(l.moe);
   if (experts > 0) {
     dim3 blocks(min_u32(tokens, BLOCKS_PER_EXPERT), experts);
@@ -96,14 +97,15 @@ static void download(harness *h, int rank, const layer *l, moe_job *job) {
   harness_download(h, rank, mine->weights, l->weights, choices * sizeof(float));
   harness_download(h, rank, &mine->skipped, l->moe.skipped, sizeof mine->skipped);
   harness_download(h, rank, job->rows_per_expert + l->moe.first_expert, l->moe.received.counts,
-               l->moe.local_experts * sizeof(sl_u32));
+                   l->moe.local_experts * sizeof(sl_u32));
 }
 
 /* Runs and checks each step, and leaves the last one's results in the job. */
 static bool run(harness *h, moe_job *job) {
   static sl_moe moes[SL_MAX_RANKS];
   static layer each[SL_MAX_RANKS];
-  if (!harness_start(h, job->ranks, process_rendezvous()) || !harness_moe(h, &job->config, moes)) return false;
+  if (!harness_start(h, job->ranks, process_rendezvous()) || !harness_moe(h, &job->config, moes))
+    return false;
   job->loopback = h->team.kind == TEAM_LOOPBACK;
   for (int rank = 0; rank < job->ranks; rank++) {
     each[rank] = make_layer(h, rank, moes[rank], job);
