@@ -1,386 +1,170 @@
-/* A tensor-parallel decode step in bf16, captured in a CUDA graph once and replayed:
+/* The end of a tensor-parallel layer in bf16, with all-reduce, residual and RMSNorm in one kernel:
  *
  *   residual += sum over the ranks of x * weights;    out = rmsnorm(residual) * gain
  *
- * Each rank holds some rows of the weights, and so a part of the product. All that follows the
- * product is one call of the kit. From sm_90 on, its kernel is launched while the product runs.
+ * Each rank holds some rows of the weights, and so a part of the product. With programmatic
+ * dependent launch (PDL), the fused kernel is launched while the product still runs.
  *
- * With small blocks the sample runs the same steps unfused, which gives the same bits. */
-#include <math.h>
-#include <sluice/host.h>
+ *   nvcc -arch=sm_90 -Iinclude samples/allreduce_rmsnorm.cu -lnccl -o allreduce_rmsnorm
+ *
+ * It runs on every GPU, or in loopback on one. REPLACE marks what you would change. */
 #include <sluice/sluice.h>
-#include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
 
-#include "samples/cli/lib/convert.h"
-#include "samples/cli/lib/flags.h"
-#include "samples/cli/lib/harness.h"
-#include "samples/cli/lib/log_error.h"
-#include "samples/cli/lib/require.h"
+/* ---- Kernels ---- */
 
-enum { PACK = 8 /* values */, MAX_THREADS = 1024, PRODUCT_THREADS = 128 };
+enum { PACK = 8 /* bf16 values */, PRODUCT_THREADS = 128 };
 
-/* One rank's part of the layer. */
-typedef struct {
-  unsigned rows;     /* of this rank's weights */
-  unsigned short *x; /* [tokens][rows] */
-  sl_pack *weights;  /* [rows][hidden] */
-  sl_pack *product;  /* [tokens][hidden] */
-  sl_norm norm;      /* the sizes, the gain, the residual and the output */
-} layer;
-
-/* A fault stays on the channel, where the host finds it with sl_check. */
-SL_DEVICE void finish_layer(sl_channel channel, layer l, sl_form form) {
-  sl_launch_wait(); /* all that follows may depend on earlier kernels */
-  sl_all_reduce_norm(channel, sl_keep_all(), l.product, l.norm, SL_BF16, form, SL_SENTINEL);
-}
-
-/* The kernels to copy: with the form and the number of ranks as literals, each holds one path. */
-#define ON_8 extern "C" __global__ void __launch_bounds__(256, 4)
-
-ON_8 one_shot_on_8(sl_channel channel, layer l) {
-  finish_layer(sl_with_ranks(channel, 8), l, SL_FORM_ONE_SHOT);
-}
-
-ON_8 two_shot_on_8(sl_channel channel, layer l) {
-  finish_layer(sl_with_ranks(channel, 8), l, SL_FORM_TWO_SHOT);
-}
-
-/* For any number of ranks. Two-shot's blocks grow with it. */
-extern "C" __global__ void one_shot(sl_channel channel, layer l) {
-  finish_layer(channel, l, SL_FORM_ONE_SHOT);
-}
-
-extern "C" __global__ void __launch_bounds__(MAX_THREADS) two_shot(sl_channel channel, layer l) {
-  finish_layer(channel, l, SL_FORM_TWO_SHOT);
-}
-
-/* The unfused steps, for blocks of any size. */
-extern "C" __global__ void all_reduce(sl_channel channel, layer l) {
-  sl_launch_wait();
-  sl_all_reduce(channel, sl_keep_all(), l.product, l.product, (sl_u64)l.norm.tokens * l.norm.hidden,
-                SL_BF16, SL_SUM, SL_ONE_SHOT, SL_SENTINEL);
-}
-
-extern "C" __global__ void add_and_normalize(layer l) {
-  __shared__ sl_scratch scratch;
-  unsigned packs = l.norm.hidden / PACK, first = blockIdx.x * packs;
-  sl_pack *residual = (sl_pack *)l.norm.residual_out + first, *out = (sl_pack *)l.norm.out + first;
-  for (unsigned i = threadIdx.x; i < packs; i += blockDim.x) {
-    residual[i] = sl_add_residual(sl_widen(l.product[first + i], SL_BF16), residual[i], SL_BF16);
-  }
-  float squares = sl_row_squares(residual, l.norm.hidden, SL_BF16, &scratch);
-  float factor = sl_rms_factor(squares, l.norm.hidden, l.norm.epsilon);
-  for (unsigned i = threadIdx.x; i < packs; i += blockDim.x) {
-    out[i] = sl_narrow(
-        sl_normalize(residual[i], ((const sl_pack *)l.norm.gain)[i], SL_BF16, factor), SL_BF16);
-  }
-}
-
-/* A matrix-vector product, to be replaced with yours. */
-extern "C" __global__ void multiply(layer l) {
-  unsigned i = blockIdx.x * blockDim.x + threadIdx.x, token = blockIdx.y,
-           packs = l.norm.hidden / PACK;
+/* REPLACE with your GEMM, and keep sl_launch_trigger. The check starts from whatever it writes.
+ * product[token][hidden] = x[token][rows] * weights[rows][hidden], with the token in blockIdx.y. */
+extern "C" __global__ void multiply(const unsigned short *x, const sl_pack *weights,
+                                    sl_pack *product, unsigned rows, unsigned hidden) {
+  unsigned i = blockIdx.x * blockDim.x + threadIdx.x, token = blockIdx.y, packs = hidden / PACK;
   sl_launch_trigger();
   if (i >= packs) return;
 
   sl_acc sum = sl_acc_zero();
-  for (unsigned row = 0; row < l.rows; row++) {
-    float x = __uint_as_float((unsigned)l.x[(size_t)token * l.rows + row] << 16);
-    sum = sl_mask_fma(sum, l.weights[(size_t)row * packs + i], SL_BF16, sl_mask_if(true), x);
+  for (unsigned row = 0; row < rows; row++) {
+    float factor = __uint_as_float((unsigned)x[(size_t)token * rows + row] << 16);
+    sum = sl_mask_fma(sum, weights[(size_t)row * packs + i], SL_BF16, sl_mask_if(true), factor);
   }
-  l.product[(size_t)token * packs + i] = sl_narrow(sum, SL_BF16);
+  product[(size_t)token * packs + i] = sl_narrow(sum, SL_BF16);
 }
 
-/* ---- The host ---- */
+/* The plan picks one of these two by size. A fault stays on the channel, for sl_check. If you know
+ * the number of ranks, sl_with_ranks(channel, 8) makes them smaller. */
+extern "C" __global__ void one_shot(sl_channel channel, const sl_pack *product, sl_norm norm) {
+  sl_launch_wait(); /* all that follows may depend on earlier kernels */
+  sl_all_reduce_norm(channel, sl_keep_all(), product, norm, SL_BF16, SL_FORM_ONE_SHOT, SL_SENTINEL);
+}
 
-static const char usage[] =
-    "usage: allreduce_rmsnorm [--ranks N] [--hidden H] [--tokens T] [--rows R] [--steps S]\n"
-    "                         [--threads B]\n"
-    "Replays a tensor-parallel decode step on fresh inputs, and checks every result.\n"
-    "  --ranks N    1 to 128 (default 8, or the launcher's); with too few GPUs, all share one\n"
-    "  --hidden H   values in a token, a multiple of 8 up to 24576 (default 7168)\n"
-    "  --tokens T   tokens in a step (default 2)\n"
-    "  --rows R     rows of the weights on each rank (default 24)\n"
-    "  --steps S    replays of the graph (default 3)\n"
-    "  --threads B  most threads in a block after the product, 1 to 1024 (default);\n"
-    "               with fewer than the fused kernel takes, the steps run unfused\n";
+/* Its blocks grow with the ranks, to 1024 threads. */
+extern "C" __global__ void __launch_bounds__(1024)
+    two_shot(sl_channel channel, const sl_pack *product, sl_norm norm) {
+  sl_launch_wait();
+  sl_all_reduce_norm(channel, sl_keep_all(), product, norm, SL_BF16, SL_FORM_TWO_SHOT, SL_SENTINEL);
+}
 
-enum { MAX_HIDDEN = 24576 };
+#ifndef SAMPLE_NO_MAIN /* cli/allreduce_rmsnorm.cu brings its own */
+#include <cuda_bf16.h>
+#include <math.h>
+#include <sluice/nccl.h>
+
+#include "common.h"
+
+typedef __nv_bfloat16 bf16;
+
+/* REPLACE with your sizes and data. HIDDEN is a multiple of PACK. */
+enum { TOKENS = 2, HIDDEN = 1024, ROWS = 4, COUNT = TOKENS * HIDDEN };
 static const float EPSILON = 1e-6f;
 
-typedef unsigned short bf16;
-
-typedef struct {
-  size_t ranks, hidden, tokens, rows, steps, threads;
-} options;
-
-typedef struct {
-  options o;
-  rig rig;
-  sl_workload work;
-  sl_form form;
-  layer layer[SL_MAX_RANKS];
-  float *residual;   /* the reference's, [tokens][hidden] */
-  bf16 *first, *got; /* rank 0's result and another's, [tokens][hidden] */
-} job;
-
-static void *host_array(size_t count, size_t bytes) {
-  void *array = calloc(count, bytes);
-  require(array != NULL, "the host is out of memory");
-  return array;
+static void fill(bf16 *values, int count, int seed) {
+  for (int i = 0; i < count; i++) values[i] = __float2bfloat16(sinf((float)(seed * 977 + i)));
 }
 
-static float to_bf16(float value) {
-  bf16 rounded;
-  element_set(&rounded, 0, SL_BF16, value);
-  return element_get(&rounded, 0, SL_BF16);
-}
+static float rounded(float value) { return __bfloat162float(__float2bfloat16(value)); }
 
-/* The arrays that are made up. Step s has the input X + s. */
-enum { WEIGHTS, GAIN, RESIDUAL, X };
-
-/* Element i of a rank's array: a multiple of 1/128 from -1 to 1, which bf16 holds exactly. */
-static float made_up(size_t array, int rank, size_t i) {
-  unsigned long long mix = ((array * SL_MAX_RANKS + rank) << 40 ^ i) * 0x9E3779B97F4A7C15ULL;
-  mix = (mix ^ mix >> 29) * 0x9E3779B97F4A7C15ULL;
-  return (float)(mix >> 56) / 128 - 1;
-}
-
-/* Fills a rank's array with `owner`'s made-up one. */
-static void fill(rig *r, int rank, void *to, size_t count, size_t array, int owner) {
-  if (!rig_use(r, rank)) return;
-  bf16 *values = (bf16 *)host_array(count, sizeof(bf16));
-  for (size_t i = 0; i < count; i++) element_set(values, i, SL_BF16, made_up(array, owner, i));
-  rig_write(r, rank, to, values, count * sizeof(bf16));
-  free(values);
-}
-
-static layer make_layer(rig *r, int rank, const options *o) {
-  layer l = {};
-  size_t row_bytes = o->hidden * sizeof(bf16);
-  void *gain = rig_upload(r, rank, NULL, row_bytes);
-  l.rows = (unsigned)o->rows;
-  l.x = (bf16 *)rig_upload(r, rank, NULL, o->tokens * o->rows * sizeof(bf16));
-  l.weights = (sl_pack *)rig_upload(r, rank, NULL, o->rows * row_bytes);
-  l.product = (sl_pack *)rig_upload(r, rank, NULL, o->tokens * row_bytes);
-  l.norm.tokens = (unsigned)o->tokens;
-  l.norm.hidden = (unsigned)o->hidden;
-  l.norm.epsilon = EPSILON;
-  l.norm.gain = gain;
-  l.norm.residual = l.norm.residual_out = rig_upload(r, rank, NULL, o->tokens * row_bytes);
-  l.norm.out = rig_upload(r, rank, NULL, o->tokens * row_bytes);
-  fill(r, rank, l.weights, o->rows * o->hidden, WEIGHTS, rank);
-  fill(r, rank, gain, o->hidden, GAIN, 0);
-  fill(r, rank, l.norm.residual_out, o->tokens * o->hidden, RESIDUAL, 0);
-  return l;
-}
-
-/* The fused kernels, unless their blocks are larger than --threads allows. */
-static sl_workload workload_for(const options *o) {
-  sl_workload work = {};
-  work.ranks = (int)o->ranks;
-  work.row_bytes = o->hidden * sizeof(bf16);
-  work.max_bytes = o->tokens * work.row_bytes;
-  sl_plan plan;
-  check_sluice(sl_make_plan(&work, work.max_bytes, &plan));
-  if (plan.threads > o->threads) {
-    work.form = SL_FORM_ROUNDS;
-    work.row_bytes = 0;
-    work.kernel = (const void *)all_reduce;
-  } else {
-    work.kernel = (const void *)(o->ranks == 8 ? one_shot_on_8 : one_shot);
-    work.two_shot_kernel = (const void *)(o->ranks == 8 ? two_shot_on_8 : two_shot);
+/* One token's wrong results. The kit adds in rank order, so the residual must be exact. The norm
+ * may be off by bf16's rounding, 2^-8, and a little more. */
+static int count_wrong(const float *sum, const bf16 *residual, const bf16 *gain,
+                       const bf16 *got_residual, const bf16 *got_out) {
+  static float x[HIDDEN];
+  double squares = 0;
+  for (int i = 0; i < HIDDEN; i++) {
+    x[i] = rounded(rounded(sum[i]) + __bfloat162float(residual[i]));
+    squares += (double)x[i] * x[i];
   }
-  return work;
-}
-
-/* Captures the rank's kernels. */
-static void capture(job *j, int rank) {
-  rig *r = &j->rig;
-  if (!rig_use(r, rank)) return;
-  layer l = j->layer[rank];
-  sl_plan plan = rig_plan(r, j->work, j->work.max_bytes);
-  bool fused = plan.form != SL_FORM_ROUNDS;
-  if (plan.threads > j->o.threads) plan.threads = (unsigned)j->o.threads;
-  if (!fused) rig_grid(r, (const void *)add_and_normalize, (int)plan.threads, 1); /* loads it */
-  j->form = plan.form;
-
-  cudaStream_t stream = r->team.stream[rank];
-  int major = 0;
-  rig_cuda(r,
-           cudaDeviceGetAttribute(&major, cudaDevAttrComputeCapabilityMajor, r->team.device[rank]),
-           "tell the compute capability");
-  cudaLaunchAttribute early = {};
-  early.id = cudaLaunchAttributeProgrammaticStreamSerialization;
-  early.val.programmaticStreamSerializationAllowed = 1;
-  cudaLaunchConfig_t launch = {plan.blocks, plan.threads, plan.shared_bytes,
-                               stream,      &early,       major >= 9 ? 1U : 0U};
-  void *arguments[] = {&r->owner[rank].channel, &l};
-  dim3 product_blocks((l.norm.hidden / PACK + PRODUCT_THREADS - 1) / PRODUCT_THREADS,
-                      l.norm.tokens);
-
-  if (!rig_begin_capture(r, rank)) return;
-  multiply<<<product_blocks, PRODUCT_THREADS, 0, stream>>>(l);
-  rig_cuda(r, cudaLaunchKernelExC(&launch, plan.kernel, arguments), "launch a kernel");
-  if (!fused) add_and_normalize<<<l.norm.tokens, plan.threads, 0, stream>>>(l);
-  rig_end_capture(r, rank);
-}
-
-static bool replay(job *j, size_t step) {
-  int ranks = j->rig.team.ranks;
-  for (int r = 0; r < ranks; r++) {
-    fill(&j->rig, r, j->layer[r].x, j->o.tokens * j->o.rows, X + step, r);
+  int wrong = 0;
+  for (int i = 0; i < HIDDEN; i++) {
+    double out = x[i] / sqrt(squares / HIDDEN + EPSILON) * __bfloat162float(gain[i]);
+    wrong += __bfloat162float(got_residual[i]) != x[i] ||
+             !(fabs(__bfloat162float(got_out[i]) - out) <= 0.004 * fabs(out));
   }
-  return rig_replay(&j->rig, sl_ranks_first(ranks)) && rig_finish(&j->rig);
-}
-
-/* One value of a rank's product, added in the kernels' order, so the residual must match exactly.
- */
-static float reference_product(const options *o, size_t step, int rank, size_t token,
-                               size_t column) {
-  float product = 0;
-  for (size_t row = 0; row < o->rows; row++) {
-    product = fmaf(made_up(X + step, rank, token * o->rows + row),
-                   made_up(WEIGHTS, rank, row * o->hidden + column), product);
-  }
-  return to_bf16(product);
-}
-
-static void advance_reference(job *j, size_t step) {
-  const options *o = &j->o;
-  for (size_t i = 0; i < o->tokens * o->hidden; i++) {
-    float sum = 0;
-    for (int r = 0; r < j->rig.team.ranks; r++) {
-      sum += reference_product(o, step, r, i / o->hidden, i % o->hidden);
-    }
-    j->residual[i] = to_bf16(to_bf16(sum) + j->residual[i]);
-  }
-}
-
-/* Reads every rank's out or residual, which must have the same bits, into j->first. */
-static bool download(job *j, bool out) {
-  size_t bytes = j->o.tokens * j->o.hidden * sizeof(bf16);
-  for (int r = 0; r < j->rig.team.ranks; r++) {
-    const layer *l = &j->layer[r];
-    if (!rig_download(&j->rig, r, j->got, out ? l->norm.out : l->norm.residual, bytes))
-      return false;
-    if (r == 0) memcpy(j->first, j->got, bytes);
-    if (memcmp(j->first, j->got, bytes) != 0) return log_error("the ranks' results differ");
-  }
-  return true;
-}
-
-static bool check_residual(job *j) {
-  if (!download(j, false)) return false;
-  for (size_t i = 0; i < j->o.tokens * j->o.hidden; i++) {
-    if (element_get(j->first, i, SL_BF16) != j->residual[i])
-      return log_error("a residual is wrong");
-  }
-  return true;
-}
-
-/* Finds the largest relative error. Rounding to bf16 explains 2^-8, and fp32 a little more. */
-static bool check_norm(job *j, double *worst) {
-  const options *o = &j->o;
-  if (!download(j, true)) return false;
-  for (size_t token = 0; token < o->tokens; token++) {
-    const float *residual = j->residual + token * o->hidden;
-    double squares = 0;
-    for (size_t i = 0; i < o->hidden; i++) squares += (double)residual[i] * residual[i];
-    for (size_t i = 0; i < o->hidden; i++) {
-      double exact =
-          residual[i] / sqrt(squares / (double)o->hidden + EPSILON) * made_up(GAIN, 0, i);
-      double error = fabs(element_get(j->first, token * o->hidden + i, SL_BF16) - exact);
-      if (!(error <= (0x1p-8 + 1e-4) * fabs(exact)))
-        return log_error("a normalised value is wrong");
-      if (exact != 0) *worst = fmax(*worst, error / fabs(exact));
-    }
-  }
-  return true;
-}
-
-/* FNV-1a over the norm that was last read, to compare runs by. */
-static unsigned digest(const job *j) {
-  unsigned hash = 2166136261U;
-  for (size_t i = 0; i < j->o.tokens * j->o.hidden; i++) hash = (hash ^ j->first[i]) * 16777619U;
-  return hash;
-}
-
-static bool create(job *j, const options *o) {
-  size_t count = o->tokens * o->hidden;
-  j->o = *o;
-  j->residual = (float *)host_array(count, sizeof(float));
-  j->first = (bf16 *)host_array(count, sizeof(bf16));
-  j->got = (bf16 *)host_array(count, sizeof(bf16));
-  for (size_t i = 0; i < count; i++) j->residual[i] = made_up(RESIDUAL, 0, i);
-
-  j->work = workload_for(o);
-  if (!rig_open_planned(&j->rig, j->work)) return false;
-  /* Ranks that share a small GPU may not hold the many blocks that one-shot gives a row. */
-  sl_workload shared = j->work;
-  shared.sharers = j->rig.team.sharers;
-  sl_plan plan;
-  if (shared.sharers > 1 && shared.row_bytes != 0 &&
-      sl_make_plan(&shared, shared.max_bytes, &plan) == SL_UNSUPPORTED)
-    j->work.form = SL_FORM_TWO_SHOT;
-  for (int r = 0; r < (int)o->ranks; r++) {
-    j->layer[r] = make_layer(&j->rig, r, o);
-    capture(j, r);
-  }
-  return j->rig.ok;
-}
-
-static bool run(job *j) {
-  const options *o = &j->o;
-  printf("ranks %zu, hidden %zu, tokens %zu, %s, %s\n", o->ranks, o->hidden, o->tokens,
-         rig_link(&j->rig),
-         j->form == SL_FORM_ROUNDS     ? "unfused"
-         : j->form == SL_FORM_ONE_SHOT ? "one-shot"
-                                       : "two-shot");
-  for (size_t step = 1; step <= o->steps; step++) {
-    double worst = 0;
-    if (!replay(j, step)) return false;
-    advance_reference(j, step);
-    if (!check_residual(j) || !check_norm(j, &worst)) return false;
-    printf("step %zu: the residual is exact, and the norm is within %.2g, with bits %08x\n", step,
-           worst, digest(j));
-  }
-  return true;
-}
-
-static void destroy(job *j) {
-  rig_close(&j->rig);
-  free(j->residual);
-  free(j->first);
-  free(j->got);
+  return wrong;
 }
 
 int main(int argc, char **argv) {
-  process_start(argc, argv);
-  flag ranks = {"--ranks", true, NULL}, hidden = {"--hidden", true, NULL};
-  flag tokens = {"--tokens", true, NULL}, rows = {"--rows", true, NULL};
-  flag steps = {"--steps", true, NULL}, threads = {"--threads", true, NULL};
-  flag help = {"--help", false, NULL};
-  flag *const known[] = {&ranks, &hidden, &tokens, &rows, &steps, &threads, &help, NULL};
-  options o = {process_ranks(8), 7168, 2, 24, 3, MAX_THREADS};
-  if (!flags_parse(argc, argv, known)) return STATUS_BAD_INPUT;
-  if (help.text != NULL) return fputs(usage, stdout) < 0 ? STATUS_FAILED : STATUS_DONE;
-  if (!flag_integer(&ranks, 1, SL_MAX_RANKS, &o.ranks) || !process_fits(o.ranks, "--ranks") ||
-      !flag_integer(&hidden, PACK, MAX_HIDDEN, &o.hidden) ||
-      !flag_integer(&tokens, 1, 4096, &o.tokens) || !flag_integer(&rows, 1, 1 << 16, &o.rows) ||
-      !flag_integer(&steps, 1, 100000, &o.steps) ||
-      !flag_integer(&threads, 1, MAX_THREADS, &o.threads)) {
-    return STATUS_BAD_INPUT;
-  }
-  if (o.hidden % PACK != 0) {
-    log_error("--hidden must be a multiple of %d, not %zu", PACK, o.hidden);
-    return STATUS_BAD_INPUT;
+  /* ---- Set-up ---- */
+  world w = world_open(parse_ranks(argc, argv, "allreduce_rmsnorm"));
+  sl_workload work = {};
+  work.ranks = w.ranks;
+  work.sharers = w.sharers;
+  work.row_bytes = HIDDEN * sizeof(bf16);
+  work.max_bytes = TOKENS * work.row_bytes;
+  work.kernel = (const void *)one_shot;
+  work.two_shot_kernel = (const void *)two_shot;
+
+  /* The kernels wait for each other, so allocate, copy, load and plan before the first launch. */
+  static bf16 host_x[TOKENS * ROWS], host_weights[ROWS * HIDDEN], gain[HIDDEN], residual[COUNT];
+  static unsigned short *x[SL_MAX_RANKS];
+  static sl_pack *weights[SL_MAX_RANKS], *product[SL_MAX_RANKS];
+  static sl_norm norm[SL_MAX_RANKS];
+  static sl_plan plan[SL_MAX_RANKS];
+  fill(gain, HIDDEN, 0);
+  fill(residual, COUNT, 1);
+  for (int r = 0; r < w.ranks; r++) {
+    use_rank(&w, r);
+    fill(host_x, TOKENS * ROWS, 2 + 2 * r);
+    fill(host_weights, ROWS * HIDDEN, 3 + 2 * r);
+    x[r] = (unsigned short *)device_array(&w, r, host_x, sizeof host_x);
+    weights[r] = (sl_pack *)device_array(&w, r, host_weights, sizeof host_weights);
+    product[r] = (sl_pack *)device_array(&w, r, NULL, work.max_bytes);
+    norm[r].tokens = TOKENS;
+    norm[r].hidden = HIDDEN;
+    norm[r].epsilon = EPSILON;
+    norm[r].gain = device_array(&w, r, gain, sizeof gain);
+    norm[r].residual = norm[r].residual_out = device_array(&w, r, residual, sizeof residual);
+    norm[r].out = device_array(&w, r, NULL, work.max_bytes);
+    load_kernel((const void *)multiply);
+    CHECK_SLUICE(sl_make_plan(&work, work.max_bytes, &plan[r]));
   }
 
-  static job j;
-  bool ok = create(&j, &o) && run(&j);
-  destroy(&j);
-  return ok ? STATUS_DONE : STATUS_FAILED;
+  /* With a process for each GPU, each calls sl_nccl_create instead. */
+  static sl_owner owner[SL_MAX_RANKS];
+  CHECK_SLUICE(w.loopback ? sl_loopback_create(w.ranks, &plan[0].config, owner)
+                          : sl_nccl_create_all(w.comm, w.ranks, &plan[0].config, owner));
+
+  /* ---- Launch ---- */
+  for (int r = 0; r < w.ranks; r++) {
+    use_rank(&w, r);
+    dim3 blocks((HIDDEN / PACK + PRODUCT_THREADS - 1) / PRODUCT_THREADS, TOKENS);
+    multiply<<<blocks, PRODUCT_THREADS, 0, w.stream[r]>>>(x[r], weights[r], product[r], ROWS,
+                                                          HIDDEN);
+    CHECK_CUDA(cudaGetLastError());
+
+    int major = 0; /* PDL needs sm_90 */
+    CHECK_CUDA(cudaDeviceGetAttribute(&major, cudaDevAttrComputeCapabilityMajor, w.device[r]));
+    cudaLaunchAttribute pdl = {};
+    pdl.id = cudaLaunchAttributeProgrammaticStreamSerialization;
+    pdl.val.programmaticStreamSerializationAllowed = 1;
+    cudaLaunchConfig_t launch = {
+        plan[r].blocks, plan[r].threads,     plan[r].shared_bytes, w.stream[r],
+        &pdl,           major >= 9 ? 1U : 0U};
+    void *arguments[] = {&owner[r].channel, (void *)&product[r], &norm[r]};
+    CHECK_CUDA(cudaLaunchKernelExC(&launch, plan[r].kernel, arguments));
+  }
+  world_wait(&w);
+
+  /* ---- Check ---- */
+  static bf16 part[COUNT], got_residual[COUNT], got_out[COUNT];
+  static float sum[COUNT];
+  for (int r = 0; r < w.ranks; r++) {
+    CHECK_SLUICE(sl_check(&owner[r], NULL));
+    copy(&w, r, part, product[r], sizeof part);
+    for (int i = 0; i < COUNT; i++) sum[i] += __bfloat162float(part[i]);
+  }
+  int wrong = 0;
+  for (int r = 0; r < w.ranks; r++) {
+    copy(&w, r, got_residual, norm[r].residual_out, sizeof got_residual);
+    copy(&w, r, got_out, norm[r].out, sizeof got_out);
+    for (int at = 0; at < COUNT; at += HIDDEN)
+      wrong += count_wrong(sum + at, residual + at, gain, got_residual + at, got_out + at);
+  }
+  printf("%d ranks, %s: %s; %d of %d values are wrong\n", w.ranks, link_name(&w, owner),
+         plan[0].form == SL_FORM_ONE_SHOT ? "one-shot" : "two-shot", wrong, w.ranks * COUNT);
+
+  /* ---- Teardown ---- */
+  for (int r = 0; r < w.ranks; r++) CHECK_SLUICE(sl_destroy(&owner[r]));
+  world_close(&w);
+  return wrong != 0;
 }
+#endif
