@@ -104,7 +104,7 @@ class Router:
         binding.require_same_nccl(loaded, ctypes.CDLL(torch._C.__file__))
 
         with torch.cuda.device(self.device):  # _comm_ptr answers for the current device
-            self._barrier()  # PyTorch may put off making the communicator until its first collective
+            self._barrier()  # PyTorch may not make the communicator before its first collective
             self._comm = self._backend._comm_ptr()
             if not self._comm:
                 raise RouterError(f"the process group made no NCCL communicator on {self.device}")

@@ -50,3 +50,7 @@ class SurviveRankLoss(SampleTest):
                 done = self.run_on("1", *flags)
                 self.assertEqual(done.returncode, 2)
                 self.assertIn(flags[0].split("=")[0], done.stderr)
+
+
+if __name__ == "__main__":
+    unittest.main()
