@@ -1,7 +1,7 @@
 """Macros for the tests that run in the simulator."""
 
 load("@rules_cc//cc:defs.bzl", "cc_library")
-load("//tools:cuda.bzl", "cuda_binary", "cuda_library", "cuda_test", "python_test")
+load("//tools/bazel:cuda.bzl", "cuda_binary", "cuda_library", "cuda_test", "python_test")
 
 _SANITIZERS = ["//tests/sim:sanitized/libasan.so", "//tests/sim:sanitized/libubsan.so"]
 

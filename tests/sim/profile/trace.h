@@ -1,7 +1,7 @@
 /* What --report counts: a launch's instructions, its traffic and its critical path.
  *
  * It watches instructions from outside, in a loop of its own, so that other runs pay nothing.
- * docs/simulator.md gives the rules. */
+ * tests/sim/README.md gives the rules. */
 #ifndef SIM_PROFILE_TRACE_H
 #define SIM_PROFILE_TRACE_H
 
