@@ -101,7 +101,12 @@ void thread_run(Thread *thread, int budget) {
     return;
   }
   for (thread->budget = budget; thread->budget > 0; thread->budget--, executed++) {
-    const Instruction *in = thread->next++;
+    /* Most instructions only compute, and need none of the thread's state kept up to date. */
+    const Instruction *in = thread->next;
+    int left = thread->budget;
+    for (; in->only_computes && left > 1; in++, left--, executed++) in->execute(thread, in);
+    thread->budget = left;
+    thread->next = in + 1;
     if ((thread->registers[in->guard] & 1) != in->skip_on) in->execute(thread, in);
   }
   machine.executed += executed;

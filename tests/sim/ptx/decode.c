@@ -50,7 +50,9 @@ Decoder decode_begin(const Kernel *kernel, Instruction *in) {
   for (size_t t = 0; t < COUNT_OF(tables); t++) {
     for (d.entry = tables[t]; d.entry->name != NULL; d.entry++) {
       bool fits = d.entry->kinds == 0 || (d.entry->kinds >> last_kind & 1);
-      if (fits && token_is(d.opcode, d.entry->name)) return d;
+      if (!fits || !token_is(d.opcode, d.entry->name)) continue;
+      d.is_arithmetic = tables[t] != memory_opcodes && tables[t] != control_opcodes;
+      return d;
     }
   }
   decode_reject(&d, "unsupported instruction");

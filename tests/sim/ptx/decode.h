@@ -34,7 +34,7 @@ struct Decoder {
   int modifier_count;
   int group_size[MAX_OPERANDS]; /* {a, b} and p|q are groups of two operands */
   int group_count;
-  bool reads_clock;
+  bool is_arithmetic, reads_clock;
 };
 
 /* Finds the opcode, before the operands are read. */

@@ -217,6 +217,7 @@ static void parse_instruction(Parser *p, Token first) {
     while (lexer_accept(&p->lexer, ","));
   }
   lexer_expect(&p->lexer, ";");
+  in->only_computes = d.is_arithmetic && !d.reads_clock && !token_is(first, "@");
   decode_finish(&d);
 }
 

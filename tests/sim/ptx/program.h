@@ -55,6 +55,7 @@ struct Instruction {
   Execute *execute;
   uint32_t guard; /* a register: the instruction is skipped if its low bit is skip_on */
   uint8_t skip_on;
+  bool only_computes; /* it has no guard, touches only registers, and never ends a turn */
   uint8_t operand_count;
   uint8_t results; /* how many of the first operands it writes */
   uint8_t width;   /* of its vector operand */
