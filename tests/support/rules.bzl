@@ -5,7 +5,7 @@ load("//tools:cuda.bzl", "cuda_binary", "cuda_library", "cuda_test", "python_tes
 
 _SANITIZERS = ["//tests/sim:sanitized/libasan.so", "//tests/sim:sanitized/libubsan.so"]
 
-# A test spends its time in the simulator, and under 1% of it in its own host code.
+# A test spends its time in the simulator, so optimizing its host code costs more than it saves.
 UNOPTIMIZED = ["-O0", "-U_FORTIFY_SOURCE"]
 
 # The runs of a suite that must hold on every machine. They select cases by their parameters.
