@@ -112,7 +112,8 @@ SL_DEVICE sl_status sl_impl_nvls_sum(sl_channel channel, sl_filter filter, const
   sl_sweep sweep =
       sl_impl_start_sweep(channel, (packs + SL_IMPL_STAGED_PACKS - 1) / SL_IMPL_STAGED_PACKS,
                           channel.impl.staging_buffers, here.block, here.blocks, wire);
-  for (; sweep.index < sweep.packs; sl_impl_advance(&sweep, 0)) {
+  /* Under C++20, nvcc 13.0 takes `index <` in a for statement for a template. */
+  while (sweep.index < sweep.packs) {
     sl_u64 offset = sl_impl_slots_bytes(channel.lanes, channel.ranks, wire) +
                     sweep.impl.lane * SL_IMPL_STAGED_PACKS * SL_PACK_BYTES;
     sl_impl_staged part = {channel.impl.peers.slots, sweep.index * SL_IMPL_STAGED_PACKS,
@@ -130,6 +131,7 @@ SL_DEVICE sl_status sl_impl_nvls_sum(sl_channel channel, sl_filter filter, const
       if (status != SL_OK) return status;
     }
     sl_impl_stage_out(part, out, out_count, type);
+    sl_impl_advance(&sweep, 0);
   }
   return SL_OK;
 }
