@@ -42,16 +42,24 @@ def cuda_binary(name, srcs, deps = [], copts = [], testonly = None, also_for = [
         **kwargs
     )
 
-def cuda_sample(name, srcs, deps = [], gpus = 8, visibility = None, **kwargs):
-    """The executable `<name>_bin`, and `<name>`, which runs it on GPUs or `gpus` simulated ones."""
-    cuda_binary(name = name + "_bin", srcs = srcs, deps = deps, visibility = visibility, **kwargs)
-    cc_library(name = name + "_deps", deps = deps, visibility = visibility)  # to link it again
+def cuda_sample(name, srcs, deps, gpus = 128, **kwargs):
+    """The executable `<name>_bin`, and a launcher for it.
+
+    Args:
+      name: the launcher, which runs it on GPUs or on the simulator.
+      srcs: .cu files and their private headers.
+      deps: libraries besides the kit.
+      gpus: how many to simulate.
+      **kwargs: as for cuda_binary.
+    """
+    deps = ["//:sluice"] + deps
+    cuda_binary(name = name + "_bin", srcs = srcs, deps = deps, **kwargs)
+    cc_library(name = name + "_deps", deps = deps)  # to link it again
     launcher(
         name = name,
         command = ["//tools:run_sample.sh", _SIMULATOR, name + "_bin"],
         flags = [str(gpus)],
         tags = kwargs.get("tags"),
-        visibility = visibility,
     )
 
 def cuda_test(name, srcs, deps = [], copts = [], data = [], runs = {"": "--gpus 8"}, long = [], **kwargs):
