@@ -21,7 +21,7 @@ $(execpath @disassembler//:nvdisasm) --print-code --print-line-info-inline $$out
 $(execpath @disassembler//:cuobjdump) --dump-resource-usage $$out.cubin > $$out.usage
 """
 
-def listings(name, srcs, architectures, objects = {}):
+def listings(name, srcs = [], architectures = ["sm_80", "sm_90", "sm_100"], objects = {}):
     """A filegroup of SOURCE.ARCH.ptx, .sass and .usage for each source and architecture.
 
     Args:

@@ -1,12 +1,11 @@
 """Macros for the tests that run in the simulator."""
 
 load("@rules_cc//cc:defs.bzl", "cc_library")
-load("//tools/bazel:cuda.bzl", "cuda_binary", "cuda_library", "cuda_test", "python_test")
+load("//tools/bazel:cuda.bzl", "UNOPTIMIZED", "cuda_binary", "cuda_library", "cuda_test", "python_test")
 
 _SANITIZERS = ["//tests/sim:sanitized/libasan.so", "//tests/sim:sanitized/libubsan.so"]
 
-# A test spends its time in the simulator, so optimizing its host code costs more than it saves.
-UNOPTIMIZED = ["-O0", "-U_FORTIFY_SOURCE"]
+_FOR_TESTS = {"testonly": True, "visibility": ["//tests:__subpackages__"]}
 
 # The runs of a suite that must hold on every machine. They select cases by their parameters.
 EVERY_MACHINE = {
@@ -22,22 +21,23 @@ MANY_GPUS = {
     ),
 }
 
-def test_kernels(name, stem, deps = [], **kwargs):
+def test_kernels(name, stem = None, deps = [], **kwargs):
     """Compiles `kernels/<stem>.cu`, which `kernels/<stem>.h` declares.
 
     Args:
       name: the library.
-      stem: the files' name.
+      stem: the files' name, by default the library's without `_kernels`.
       deps: libraries besides the kit.
       **kwargs: attributes of the cuda_library, such as copts and also_for.
     """
+    stem = stem or name.removesuffix("_kernels")
     cuda_library(
         name = name,
         srcs = ["kernels/%s.cu" % stem],
         hdrs = ["kernels/%s.h" % stem],
         deps = ["//tests/support:kernel"] + deps,
         alwayslink = True,
-        **kwargs
+        **(_FOR_TESTS | kwargs)
     )
 
 def test_library(name, srcs, deps, hdrs = []):
@@ -49,7 +49,7 @@ def test_library(name, srcs, deps, hdrs = []):
       name: the library.
       srcs: .cc files, with no macro defined ahead of an #include.
       deps: the libraries that they use.
-      hdrs: as for cc_library.
+      hdrs: headers besides those that are named as one of srcs.
     """
     lines = []
     for src in srcs:
@@ -66,14 +66,14 @@ def test_library(name, srcs, deps, hdrs = []):
     cc_library(
         name = name,
         srcs = [name + "_unit.cc"],
-        hdrs = hdrs,
+        hdrs = hdrs + native.glob([src.removesuffix(".cc") + ".h" for src in srcs], allow_empty = True),
         textual_hdrs = srcs,
         copts = UNOPTIMIZED + ["-fpch-deps", "-include", "tests/support/precompiled.h"],
         implementation_deps = ["//tests/support:precompiled"],
         linkstatic = True,
         deps = deps,
         alwayslink = True,
-        testonly = True,
+        **_FOR_TESTS
     )
 
 def _cases(name, cases, deps):
@@ -82,57 +82,59 @@ def _cases(name, cases, deps):
     test_library(name + "_cases", cases, deps)
     return [name + "_cases"]
 
-def kit_test(name, size, runs, deps, cases = [], **kwargs):
+def kit_test(name, runs, deps, cases = [], size = "medium", **kwargs):
     """A cuda_test of the kit, which fails unless the simulator gives it a GPU.
 
     Args:
       name: as for cuda_test.
-      size: "small" for the tests of --config=quick, which must stay within two minutes in all.
       runs: as for cuda_test.
       deps: kernels, the harness, and cases that several programs share.
       cases: its `_test.cc` files.
+      size: "small" for the tests of --config=quick, which must stay within two minutes in all.
       **kwargs: as for cuda_test.
     """
     cuda_test(
         name = name,
         size = size,
-        srcs = [],
         env = {"SLUICE_TEST_EXPECTS_GPU": "1"},
         runs = runs,
         deps = _cases(name, cases, deps),
-        **kwargs
+        **(_FOR_TESTS | kwargs)
     )
 
-def kit_program(name, cases, deps):
-    """A GoogleTest program that a simulator_test runs under many of the simulator's flags."""
-    cuda_binary(name = name, srcs = [], deps = _cases(name, cases, deps))
+def kit_program(name, cases, deps, test = None):
+    """A GoogleTest program, and the simulator_test that runs it under many of the simulator's flags.
 
-def simulator_test(name, program, data = [], plain = True, sanitized = False):
+    Args:
+      name: the program.
+      cases: as for kit_test.
+      deps: as for kit_test.
+      test: by default `<name>_test`.
+    """
+    cuda_binary(name = name, deps = _cases(name, cases, deps), **_FOR_TESTS)
+    simulator_test(name = test or name + "_test", program = name)
+
+def simulator_test(name, program = None, data = [], plain = True, sanitized = False):
     """Runs `<name>.py`, which finds the program in $PROGRAM and the simulator through simulator.py.
 
     Args:
       name: the test on the ordinary simulator.
-      program: a CUDA executable.
+      program: a CUDA executable, by default `name` without `_test`.
       data: other files that the test reads.
       plain: whether to define `<name>`.
       sanitized: whether to define `<name>_sanitized`, on the build with ASan and UBSan.
     """
-    builds = [(name, "//tests/sim", [])] if plain else []
+    data = data + ["//tests/support:simulator.py"]
+    paths = {"PROGRAM": program or name.removesuffix("_test"), "SIM": "//tests/sim"}
+    env = {"PYTHONPATH": "tests/support"}
+    if plain:
+        python_test(name = name, data = data, paths = paths, env = env)
     if sanitized:
-        builds.append((name + "_sanitized", "//tests/sim:sanitized/sim", _SANITIZERS))
-    for test, simulator, preloaded in builds:
-        env = {
-            "PROGRAM": "$(rootpath %s)" % program,
-            "PYTHONPATH": "tests/support",
-            "SIM": "$(rootpath %s)" % simulator,
-        }
-        if preloaded:
-            env["SANITIZERS"] = " ".join(["$(rootpath %s)" % library for library in preloaded])
         python_test(
-            name = test,
+            name = name + "_sanitized",
             src = name + ".py",
-            data = [program, simulator, "//tests/support:simulator.py"] + preloaded + data,
-            env = env,
-            tags = ["manual"] if preloaded else [],  # in //tests:long
-            visibility = ["//tests:__pkg__"],
+            data = data + _SANITIZERS,
+            paths = paths | {"SIM": "//tests/sim:sanitized/sim"},
+            env = env | {"SANITIZERS": " ".join(["$(rootpath %s)" % library for library in _SANITIZERS])},
+            long = True,
         )

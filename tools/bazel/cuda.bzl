@@ -32,7 +32,7 @@ def cuda_library(name, srcs = [], hdrs = [], deps = [], copts = [], testonly = N
         **kwargs
     )
 
-def cuda_binary(name, srcs, deps = [], copts = [], testonly = None, also_for = [], **kwargs):
+def cuda_binary(name, srcs = [], deps = [], copts = [], testonly = None, also_for = [], **kwargs):
     """An executable made of .cu files, linked with the shared CUDA runtime. `copts` go to nvcc."""
     cc_binary(
         name = name,
@@ -62,16 +62,15 @@ def cuda_sample(name, srcs, deps, gpus = 128, **kwargs):
         tags = kwargs.get("tags"),
     )
 
-def cuda_test(name, srcs, deps = [], copts = [], data = [], runs = {"": "--gpus 8"}, long = [], **kwargs):
+def cuda_test(name, runs, srcs = [], deps = [], data = [], long = [], **kwargs):
     """The GoogleTest executable `<name>_bin`, and tests that run it in the simulator.
 
     Args:
       name: the test for the key "" of `runs`; the others are `<name>_<key>`.
+      runs: for each test, "SIMULATOR FLAGS" or "SIMULATOR FLAGS -- GOOGLETEST FLAGS".
       srcs: .cu files and their private headers.
       deps: libraries besides GoogleTest and the CUDA runtime.
-      copts: flags for nvcc.
       data: files that the tests read.
-      runs: for each test, "SIMULATOR FLAGS" or "SIMULATOR FLAGS -- GOOGLETEST FLAGS".
       long: the keys of `runs` that only //tests:long has.
       **kwargs: attributes of each test, such as size and shard_count.
     """
@@ -80,7 +79,6 @@ def cuda_test(name, srcs, deps = [], copts = [], data = [], runs = {"": "--gpus 
         name = binary,
         srcs = srcs,
         deps = _with(deps, "@gtest//:main"),
-        copts = copts,
         data = data,
         testonly = True,
         also_for = ["compute_80"] if "--arch 80" in " ".join(runs.values()) else [],
@@ -97,14 +95,27 @@ def cuda_test(name, srcs, deps = [], copts = [], data = [], runs = {"": "--gpus 
             **kwargs
         )
 
-def python_test(name, src, data = [], env = {}, python = "@python", **kwargs):
-    """Runs the unittest file `src`, by default with a Python that has NumPy. `env` may use $(rootpath)."""
-    command = [python, "//tools:run_unittest.py", src]
+def python_test(name, src = None, data = [], paths = {}, env = {}, python = "@python", long = False, **kwargs):
+    """Runs a unittest file.
+
+    Args:
+      name: of the test.
+      src: the file, by default `<name>.py`.
+      data: files that it reads.
+      paths: more of them, by the environment variable that gets the path of each.
+      env: other variables.
+      python: by default one that has NumPy.
+      long: whether only //tests:long has the test.
+      **kwargs: attributes of the test, such as size.
+    """
+    command = [python, "//tools:run_unittest.py", src or name + ".py"]
+    if long:
+        kwargs |= {"tags": ["manual"], "visibility": ["//tests:__pkg__"]}
     sh_test(
         name = name,
         srcs = ["//tools:run_python.sh"],
         args = ["$(rootpath %s)" % label for label in command],
-        data = command + [label for label in data if label not in command],
-        env = env,
+        data = depset(command + data + paths.values()).to_list(),
+        env = env | {variable: "$(rootpath %s)" % label for variable, label in paths.items()},
         **kwargs
     )
