@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <functional>
 #include <string>
 
 #include "bench/kernels/kernels.h"
@@ -12,137 +13,18 @@ namespace {
 
 constexpr size_t kProbeCalls = 4;  // each is far longer than its launch
 
-class Empty : public Call {
- public:
-  explicit Empty(Harness &harness) : harness_(harness) { harness.Resident(Probes().empty, {1, 1}); }
-  void Prepare(bool) override {}
-  void Enqueue() override {
-    for (int r = 0; r < harness_.ranks(); r++) harness_.Launch(r, Probes().empty, {1, 1});
-  }
-  size_t CountWrong(size_t) override { return 0; }
+// A call on the first few ranks, whose state is in the function that times it.
+struct Probe : Call {
+  explicit Probe(int ranks) : ranks(ranks) {}
+  void Prepare(bool corrupt) override { prepare(corrupt); }
+  void Enqueue() override { enqueue(); }
+  size_t CountWrong(size_t runs) override { return count_wrong(runs); }
+  bool Involves(int rank) const override { return rank < ranks; }
 
- private:
-  Harness &harness_;
-};
-
-// Dependent loads round a ring of lines that stays in L2.
-class Chase : public Call {
- public:
-  Chase(Harness &harness, unsigned steps)
-      : harness_(harness),
-        steps_(steps),
-        ring_(harness.Allocate(0, kLines * kLineBytes)),
-        last_(harness.Allocate(0, sizeof(char *))) {
-    std::vector<char *> words(kLines * kWords);
-    for (size_t step = 0; step < kLines; step++) words[Line(step) * kWords] = Address(step + 1);
-    harness.Upload(0, ring_.get(), words);
-  }
-  void Prepare(bool) override { harness_.Fill(0, last_.get(), 0, sizeof(char *)); }
-  void Enqueue() override {
-    harness_.Launch(0, Probes().chase, {1, 1}, Address(0), steps_, last_.get());
-  }
-  size_t CountWrong(size_t) override {
-    return harness_.Download<char *>(0, last_.get(), 1)[0] != Address(steps_);
-  }
-  bool Involves(int rank) const override { return rank == 0; }
-
- private:
-  static constexpr size_t kLines = 1024, kWords = kLineBytes / sizeof(char *);
-  static size_t Line(size_t step) { return step * 389 % kLines; }  // odd, so it visits them all
-  char *Address(size_t step) const { return ring_.get() + Line(step) * kLineBytes; }
-
-  Harness &harness_;
-  unsigned steps_;
-  DeviceMemory ring_, last_;
-};
-
-// Between ranks 0 and 1.
-class PingPong : public Call {
- public:
-  PingPong(Harness &harness, const Symmetric &memory, unsigned bounces)
-      : harness_(harness),
-        bounces_(bounces),
-        own_{memory.Flags(0, 0), memory.Flags(1, 1)},
-        peer_{memory.Flags(0, 1), memory.Flags(1, 0)} {
-    static_assert((kBounceLines + 1) * kLineBytes <= Symmetric::kFlagBytes);
-    harness.Resident(Probes().ping_pong, {1, 1});
-  }
-  void Prepare(bool) override { before_ = Count(0); }
-  void Enqueue() override {
-    for (int r : {1, 0}) {
-      harness_.Launch(r, Probes().ping_pong, {1, 1}, own_[r], peer_[r], bounces_, r == 0);
-    }
-  }
-  size_t CountWrong(size_t runs) override {
-    return (Count(0) != before_ + runs * bounces_) + (Count(1) != before_ + runs * bounces_);
-  }
-  bool Involves(int rank) const override { return rank < 2; }
-
- private:
-  unsigned Count(int rank) const {
-    return harness_.Download<unsigned>(rank, own_[rank] + kBounceLines * kLineBytes, 1)[0];
-  }
-
-  Harness &harness_;
-  unsigned bounces_, before_ = 0;
-  char *own_[2], *peer_[2];
-};
-
-// A pass over arrays on rank 0.
-class Stream : public Call {
- public:
-  enum Kind { kMemcpy, kCopyKernel, kAccumulate };
-
-  Stream(Harness &harness, Kind kind, size_t bytes)
-      : harness_(harness),
-        kind_(kind),
-        bytes_(bytes),
-        sum_(harness.Allocate(0, bytes)),
-        in_(harness.Allocate(0, bytes)),
-        out_(harness.Allocate(0, bytes)) {}
-
-  double BytesMoved() const { return static_cast<double>(bytes_ * (kind_ == kAccumulate ? 3 : 2)); }
-
-  void Prepare(bool corrupt) override {
-    uint64_t seed = FreshSeed();
-    expected_.resize(bytes_ / sizeof(float));
-    for (size_t i = 0; i < expected_.size(); i++) expected_[i] = TestValue(seed, 0, i);
-    harness_.Upload(0, sum_.get(), expected_);
-    harness_.Fill(0, out_.get(), 0xFF, bytes_);
-    if (kind_ != kAccumulate) return;
-
-    std::vector<float> in(expected_.size());
-    for (size_t i = 0; i < in.size(); i++) {
-      bool bad = corrupt && i % 3 == 0;
-      in[i] = bad ? NAN : TestValue(seed, 1, i);
-      expected_[i] += bad ? 0 : in[i];
-    }
-    harness_.Upload(0, in_.get(), in);
-  }
-
-  void Enqueue() override {
-    Grid grid = GridOver(bytes_ / SL_PACK_BYTES);
-    if (kind_ == kAccumulate) {
-      harness_.Launch(0, Probes().accumulate, grid, sum_.get(), in_.get(), out_.get(), 1e3f);
-    } else if (kind_ == kCopyKernel) {
-      harness_.Launch(0, Probes().copy, grid, sum_.get(), out_.get());
-    } else {
-      check_cuda(cudaMemcpyAsync(out_.get(), sum_.get(), bytes_, cudaMemcpyDeviceToDevice,
-                                 harness_.Use(0)));
-    }
-  }
-
-  size_t CountWrong(size_t) override {
-    return harness_.Download<float>(0, out_.get(), expected_.size()) != expected_;
-  }
-  bool Involves(int rank) const override { return rank == 0; }
-
- private:
-  Harness &harness_;
-  Kind kind_;
-  size_t bytes_;
-  DeviceMemory sum_, in_, out_;
-  std::vector<float> expected_;
+  int ranks;
+  std::function<void(bool corrupt)> prepare = [](bool) {};
+  std::function<void()> enqueue;
+  std::function<size_t(size_t runs)> count_wrong = [](size_t) { return 0; };
 };
 
 Figure MedianOf(Timer &timer, Call &call, size_t calls, const std::string &name) {
@@ -153,33 +35,115 @@ Figure MedianOf(Timer &timer, Call &call, size_t calls, const std::string &name)
 
 size_t ProbeCalls(const Harness &harness) { return harness.simulated() ? 1 : kProbeCalls; }
 
+// Dependent loads round a ring of lines that stays in L2.
+Figure TimeChase(Harness &harness, Timer &timer, unsigned steps) {
+  constexpr size_t kLines = 1024, kWords = kLineBytes / sizeof(char *);
+  DeviceMemory ring = harness.Allocate(0, kLines * kLineBytes);
+  DeviceMemory last = harness.Allocate(0, sizeof(char *));
+  auto line = [](size_t step) { return step * 389 % kLines; };  // odd, so it visits them all
+  auto address = [&](size_t step) { return ring.get() + line(step) * kLineBytes; };
+  std::vector<char *> words(kLines * kWords);
+  for (size_t step = 0; step < kLines; step++) words[line(step) * kWords] = address(step + 1);
+  harness.Upload(0, ring.get(), words);
+
+  Probe probe(1);
+  probe.prepare = [&](bool) { harness.Fill(0, last.get(), 0, sizeof(char *)); };
+  probe.enqueue = [&] { harness.Launch(0, Probes().chase, {1, 1}, address(0), steps, last.get()); };
+  probe.count_wrong = [&](size_t) {
+    return harness.Download<char *>(0, last.get(), 1)[0] != address(steps);
+  };
+  return MedianOf(timer, probe, ProbeCalls(harness), "the pointer chase");
+}
+
+// Between ranks 0 and 1.
+Figure TimePingPong(Harness &harness, const Symmetric &memory, Timer &timer, unsigned bounces) {
+  static_assert((kBounceLines + 1) * kLineBytes <= Symmetric::kFlagBytes);
+  char *own[] = {memory.Flags(0, 0), memory.Flags(1, 1)};
+  char *peer[] = {memory.Flags(0, 1), memory.Flags(1, 0)};
+  auto count = [&](int rank) {
+    return harness.Download<unsigned>(rank, own[rank] + kBounceLines * kLineBytes, 1)[0];
+  };
+  unsigned before = 0;
+  const void *kernel = Probes().ping_pong;
+  harness.Resident(kernel, {1, 1});
+
+  Probe probe(2);
+  probe.prepare = [&](bool) { before = count(0); };
+  probe.enqueue = [&] {
+    for (int r : {1, 0}) harness.Launch(r, kernel, {1, 1}, own[r], peer[r], bounces, r == 0);
+  };
+  probe.count_wrong = [&](size_t runs) {
+    return (count(0) != before + runs * bounces) + (count(1) != before + runs * bounces);
+  };
+  return MedianOf(timer, probe, ProbeCalls(harness), "the ping-pong");
+}
+
+enum Pass { kMemcpy, kCopyKernel, kAccumulate };
+
+// The GB/s of a pass over arrays on rank 0.
+Figure Bandwidth(Harness &harness, Timer &timer, Pass pass) {
+  size_t bytes = harness.simulated() ? 1 << 13 : 1 << 28;  // well past any L2
+  DeviceMemory sum = harness.Allocate(0, bytes), in = harness.Allocate(0, bytes);
+  DeviceMemory out = harness.Allocate(0, bytes);
+  std::vector<float> expected(bytes / sizeof(float));
+
+  Probe probe(1);
+  probe.prepare = [&](bool corrupt) {
+    uint64_t seed = FreshSeed();
+    for (size_t i = 0; i < expected.size(); i++) expected[i] = TestValue(seed, 0, i);
+    harness.Upload(0, sum.get(), expected);
+    harness.Fill(0, out.get(), 0xFF, bytes);
+    if (pass != kAccumulate) return;
+
+    std::vector<float> values(expected.size());
+    for (size_t i = 0; i < values.size(); i++) {
+      bool bad = corrupt && i % 3 == 0;
+      values[i] = bad ? NAN : TestValue(seed, 1, i);
+      expected[i] += bad ? 0 : values[i];
+    }
+    harness.Upload(0, in.get(), values);
+  };
+  probe.enqueue = [&] {
+    Grid grid = GridOver(bytes / SL_PACK_BYTES);
+    if (pass == kAccumulate) {
+      harness.Launch(0, Probes().accumulate, grid, sum.get(), in.get(), out.get(), 1e3f);
+    } else if (pass == kCopyKernel) {
+      harness.Launch(0, Probes().copy, grid, sum.get(), out.get());
+    } else {
+      check_cuda(
+          cudaMemcpyAsync(out.get(), sum.get(), bytes, cudaMemcpyDeviceToDevice, harness.Use(0)));
+    }
+  };
+  probe.count_wrong = [&](size_t) {
+    return harness.Download<float>(0, out.get(), expected.size()) != expected;
+  };
+  auto moved = static_cast<double>(bytes * (pass == kAccumulate ? 3 : 2));
+  return moved / 1e3 / MedianOf(timer, probe, ProbeCalls(harness), "a local pass");
+}
+
 }  // namespace
 
 Figure TimeEmptyKernel(Harness &harness, Timer &timer, size_t calls) {
-  Empty empty(harness);
-  return MedianOf(timer, empty, calls, "the empty kernel");
+  harness.Resident(Probes().empty, {1, 1});
+  Probe probe(harness.ranks());
+  probe.enqueue = [&] {
+    for (int r = 0; r < harness.ranks(); r++) harness.Launch(r, Probes().empty, {1, 1});
+  };
+  return MedianOf(timer, probe, calls, "the empty kernel");
 }
 
 Floor MeasureFloor(Harness &harness, const Symmetric &memory, Timer &timer) {
   unsigned steps = harness.simulated() ? 20 : 4000;
-  size_t calls = ProbeCalls(harness);
-  Chase chase(harness, steps);
-  PingPong ping_pong(harness, memory, steps);
-  Figure bounces = MedianOf(timer, ping_pong, calls, "the ping-pong");
-  Figure loads = MedianOf(timer, chase, calls, "the pointer chase");
-  Figure empty = TimeEmptyKernel(harness, timer, calls);
+  Figure bounces = TimePingPong(harness, memory, timer, steps);
+  Figure loads = TimeChase(harness, timer, steps);
+  Figure empty = TimeEmptyKernel(harness, timer, ProbeCalls(harness));
   return {(loads - empty) / steps, (bounces - empty) / steps};
 }
 
 Streaming MeasureStreaming(Harness &harness, Timer &timer) {
-  size_t bytes = harness.simulated() ? 1 << 13 : 1 << 28;  // well past any L2
-  auto gigabytes_per_second = [&](Stream::Kind kind) {
-    Stream stream(harness, kind, bytes);
-    return stream.BytesMoved() / 1e3 / MedianOf(timer, stream, ProbeCalls(harness), "a local pass");
-  };
-  Figure copy = gigabytes_per_second(Stream::kMemcpy);
-  copy = std::max(copy, gigabytes_per_second(Stream::kCopyKernel));
-  return {copy, gigabytes_per_second(Stream::kAccumulate)};
+  Figure copy = Bandwidth(harness, timer, kMemcpy);
+  copy = std::max(copy, Bandwidth(harness, timer, kCopyKernel));
+  return {copy, Bandwidth(harness, timer, kAccumulate)};
 }
 
 }  // namespace bench
