@@ -48,7 +48,7 @@ class AllReduce : public Call {
         kernel_(kernel),
         grid_(grid),
         count_(bytes / sl_type_bytes(contender.type())) {
-    if (contender.transport == Transport::kChannel) {
+    if (contender.family == Family::kRounds) {
       channels_ = harness.Channel(contender.wire, contender.Is(kUsesMulticast)).data();
     } else if (contender.form != SL_FORM_ROUNDS) {
       channels_ = harness.Planned(contender.name, WorkloadOf(contender, harness, nullptr)).data();
@@ -82,7 +82,7 @@ class AllReduce : public Call {
     if (kernel_ == nullptr) return EnqueueNccl();
     for (int r = 0; r < harness_.ranks(); r++) {
       Job job{memory_.input(r), memory_.output(r), count_, kLimit, Telemetry(r)};
-      if (contender_.transport == Transport::kBare) {
+      if (contender_.family == Family::kBare) {
         harness_.Launch(r, kernel_, grid_,
                         BareSlotsOf(channels_[r], contender_.Is(kUsesMulticast), epoch_), job);
       } else if (channels_ != nullptr) {
@@ -142,8 +142,8 @@ class AllReduce : public Call {
   const void *kernel_;
   Grid grid_;
   size_t count_;
-  size_t epoch_ =
-      0;  // of the bare kernel; either buffer will do after all ranks have been waited for
+  // Of the bare kernel. Either buffer will do after all ranks have been waited for.
+  size_t epoch_ = 0;
   const sl_channel *channels_ = nullptr;
   std::vector<DeviceMemory> telemetry_;
   std::vector<float> sum_;
@@ -153,8 +153,8 @@ class AllReduce : public Call {
 }  // namespace
 
 const std::vector<Contender> &Contenders() {
-  constexpr Transport kChannel = Transport::kChannel, kLlSession = Transport::kLlSession;
-  constexpr Transport kTiles = Transport::kTiles, kBare = Transport::kBare;
+  constexpr Family kRounds = Family::kRounds, kLlSession = Family::kLlSession;
+  constexpr Family kTiles = Family::kTiles, kBare = Family::kBare;
   constexpr unsigned kTiled = kGridStride | kUsesMulticast;
   static const std::vector<Contender> contenders = {
       {"tiled", kTiles, SL_SENTINEL, 16, kTiled, SL_FORM_AUTO},
@@ -164,29 +164,29 @@ const std::vector<Contender> &Contenders() {
       {"tiled_telemetry", kTiles, SL_SENTINEL, 16, kTiled | kHasTelemetry, SL_FORM_TWO_SHOT},
       {"bare", kBare, SL_SENTINEL, 4, 0, SL_FORM_ONE_SHOT},
       {"bare_mc", kBare, SL_SENTINEL, 4, kNeedsMulticast, SL_FORM_ONE_SHOT},
-      {"ll8", kChannel, SL_LL8, 8, 0},
-      {"sentinel", kChannel, SL_SENTINEL, 16, 0},
-      {"ll8_mc", kChannel, SL_LL8, 8, kNeedsMulticast},
-      {"sentinel_mc", kChannel, SL_SENTINEL, 16, kNeedsMulticast},
-      {"ll8_mc_only", kChannel, SL_LL8, 8, kNeedsMulticast},
-      {"sentinel_mc_only", kChannel, SL_SENTINEL, 16, kNeedsMulticast},
-      {"masked_ll8", kChannel, SL_LL8, 8, kMasks},
-      {"masked_sentinel", kChannel, SL_SENTINEL, 16, kMasks},
-      {"router", kChannel, SL_SENTINEL, 16, kMasks},
-      {"router_if", kChannel, SL_SENTINEL, 16, kMasks},
-      {"router_telemetry", kChannel, SL_SENTINEL, 16, kHasTelemetry},
-      {"router_telemetry_if", kChannel, SL_SENTINEL, 16, kHasTelemetry},
-      {"one_shot", kChannel, SL_SENTINEL, 16, kGridStride | kUsesMulticast},
-      {"two_shot", kChannel, SL_SENTINEL, 16, kGridStride | kUsesMulticast},
-      {"in_switch", kChannel, SL_SENTINEL, 16, kGridStride | kNeedsMulticast | kAddsInAnyOrder},
-      {"atomic", kChannel, SL_COUNTED, 16, kGridStride | kUsesMulticast | kAddsInAnyOrder},
+      {"ll8", kRounds, SL_LL8, 8, 0},
+      {"sentinel", kRounds, SL_SENTINEL, 16, 0},
+      {"ll8_mc", kRounds, SL_LL8, 8, kNeedsMulticast},
+      {"sentinel_mc", kRounds, SL_SENTINEL, 16, kNeedsMulticast},
+      {"ll8_mc_only", kRounds, SL_LL8, 8, kNeedsMulticast},
+      {"sentinel_mc_only", kRounds, SL_SENTINEL, 16, kNeedsMulticast},
+      {"masked_ll8", kRounds, SL_LL8, 8, kMasks},
+      {"masked_sentinel", kRounds, SL_SENTINEL, 16, kMasks},
+      {"router", kRounds, SL_SENTINEL, 16, kMasks},
+      {"router_if", kRounds, SL_SENTINEL, 16, kMasks},
+      {"router_telemetry", kRounds, SL_SENTINEL, 16, kHasTelemetry},
+      {"router_telemetry_if", kRounds, SL_SENTINEL, 16, kHasTelemetry},
+      {"one_shot", kRounds, SL_SENTINEL, 16, kGridStride | kUsesMulticast},
+      {"two_shot", kRounds, SL_SENTINEL, 16, kGridStride | kUsesMulticast},
+      {"in_switch", kRounds, SL_SENTINEL, 16, kGridStride | kNeedsMulticast | kAddsInAnyOrder},
+      {"atomic", kRounds, SL_COUNTED, 16, kGridStride | kUsesMulticast | kAddsInAnyOrder},
       {"session8", kLlSession, {}, 8, 0},
       {"session16", kLlSession, {}, 16, 0},
       {"session8_mc", kLlSession, {}, 8, kNeedsMulticast},
       {"session16_mc", kLlSession, {}, 16, kNeedsMulticast},
-      {"barrier", Transport::kBarrier, {}, 16, 0},
-      {"barrier_walk", Transport::kBarrier, {}, 16, kGridStride},
-      {"nccl", Transport::kNcclAllReduce, {}, 16, kGridStride},
+      {"barrier", Family::kBarrier, {}, 16, 0},
+      {"barrier_walk", Family::kBarrier, {}, 16, kGridStride},
+      {"nccl", Family::kNccl, {}, 16, kGridStride},
   };
   return contenders;
 }
@@ -219,11 +219,10 @@ const Kernel *BestKernel(const Contender &contender, int ranks) {
 std::string WhyUnsupported(const Contender &contender, const Harness &harness,
                            const Symmetric &memory) {
   if (contender.Is(kNeedsMulticast) && !harness.multicast()) return "there is no multicast";
-  if (contender.transport == Transport::kNcclAllReduce) {
+  if (contender.family == Family::kNccl) {
     return harness.loopback() ? "NCCL needs a GPU for each rank" : "";
   }
-  bool nccl =
-      contender.transport == Transport::kLlSession || contender.transport == Transport::kBarrier;
+  bool nccl = contender.family == Family::kLlSession || contender.family == Family::kBarrier;
   if (nccl && !memory.has_sessions()) {
     return "the GPU has no room for ranks 4 GiB apart";
   }
@@ -232,10 +231,9 @@ std::string WhyUnsupported(const Contender &contender, const Harness &harness,
 }
 
 size_t SymmetricBytes(const Contender &contender, const Harness &harness, const Symmetric &memory) {
-  if (contender.transport == Transport::kLlSession) return memory.SlotBytes(contender.unit_bytes);
-  if (contender.transport == Transport::kBarrier)
-    return memory.BarrierBytes() + harness.most_bytes();
-  if (contender.transport == Transport::kNcclAllReduce) return 2 * harness.most_bytes();
+  if (contender.family == Family::kLlSession) return memory.SlotBytes(contender.unit_bytes);
+  if (contender.family == Family::kBarrier) return memory.BarrierBytes() + harness.most_bytes();
+  if (contender.family == Family::kNccl) return 2 * harness.most_bytes();
   sl_config config = harness.Config(contender.wire, contender.Is(kUsesMulticast));
   config.lanes = DivideUp(harness.most_bytes(), contender.unit_bytes);
   config.switch_bytes = std::strcmp(contender.name, "in_switch") == 0 ? harness.most_bytes() : 0;
@@ -249,13 +247,13 @@ size_t SymmetricBytes(const Contender &contender, const Harness &harness, const 
 std::unique_ptr<Call> MakeAllReduce(Harness &harness, const Symmetric &memory,
                                     const Contender &contender, const Kernel *kernel,
                                     size_t bytes) {
-  if (contender.transport == Transport::kTiles) {
+  if (contender.family == Family::kTiles) {
     sl_plan plan = harness.Plan(WorkloadOf(contender, harness, kernel), bytes);
     return std::make_unique<AllReduce>(harness, memory, contender, plan.kernel,
                                        Grid{plan.blocks, plan.threads}, bytes);
   }
   Grid grid = GridOver(DivideUp(bytes, contender.unit_bytes));
-  if (contender.transport == Transport::kBare) grid.threads = kMaxThreads;
+  if (contender.family == Family::kBare) grid.threads = kMaxThreads;
   if (!contender.Is(kGridStride)) {
     if (harness.Resident(kernel->entry, grid) < grid.blocks) return nullptr;
     bytes = contender.unit_bytes * grid.blocks * grid.threads;

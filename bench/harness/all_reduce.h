@@ -12,8 +12,6 @@
 
 namespace bench {
 
-enum class Transport { kChannel, kTiles, kBare, kLlSession, kBarrier, kNcclAllReduce };
-
 enum Trait : unsigned {
   kGridStride = 1,  // it is no round kernel
   kUsesMulticast = 2,
@@ -25,7 +23,7 @@ enum Trait : unsigned {
 
 struct Contender {
   const char *name;
-  Transport transport;
+  Family family;
   sl_wire wire;  // of its channel
   size_t unit_bytes;
   unsigned traits;

@@ -7,6 +7,8 @@
 
 namespace bench {
 
+enum class Family { kRounds, kTiles, kBare, kLlSession, kBarrier, kNccl, kNorm, kMoe };
+
 class Call {
  public:
   virtual ~Call() = default;

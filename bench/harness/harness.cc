@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "bench/kernels/kernels.h"
-#include "samples/cli/lib/require.h"
 
 namespace bench {
 
@@ -99,10 +98,12 @@ sl_plan Harness::Plan(const sl_workload &work, size_t bytes) const {
   return least;
 }
 
-std::vector<sl_moe> Harness::Moe(const sl_moe_config &config) {
-  std::vector<sl_moe> handles(ranks());
-  require(team_moe(&team_, &config, MoreOwners(), handles.data()) == SL_OK, team_.error);
-  return handles;
+const std::vector<sl_moe> &Harness::Moe(const sl_moe_config &config) {
+  if (moe_.empty()) {
+    moe_.resize(ranks());
+    require(team_moe(&team_, &config, MoreOwners(), moe_.data()) == SL_OK, team_.error);
+  }
+  return moe_;
 }
 
 unsigned Harness::Resident(const void *kernel, Grid grid) const {
@@ -115,11 +116,6 @@ unsigned Harness::Resident(const void *kernel, Grid grid) const {
     least = std::min(least, blocks);
   }
   return least;
-}
-
-void Harness::LaunchWith(int rank, const void *kernel, Grid grid, void **parameters) const {
-  cudaStream_t stream = Use(rank);
-  check_cuda(cudaLaunchKernel(kernel, grid.blocks, grid.threads, parameters, 0, stream));
 }
 
 void Harness::Finish() {

@@ -9,6 +9,7 @@
 #include <string>
 #include <vector>
 
+#include "samples/cli/lib/require.h"
 #include "samples/cli/lib/team.h"
 
 namespace bench {
@@ -61,8 +62,8 @@ class Harness {
   // The launch that suits every rank. It also loads the kernel.
   sl_plan Plan(const sl_workload &work, size_t bytes) const;
 
-  // Each rank's handle on a new MoE buffer, which lasts as long as the channels.
-  std::vector<sl_moe> Moe(const sl_moe_config &config);
+  // Each rank's handle on the one MoE buffer, which is made on first use.
+  const std::vector<sl_moe> &Moe(const sl_moe_config &config);
 
   // How many of the grid's blocks are resident together on every rank, up to kMaxBlocks.
   // It also loads the kernel.
@@ -71,7 +72,7 @@ class Harness {
   template <typename... Parameters>
   void Launch(int rank, const void *kernel, Grid grid, Parameters... parameters) const {
     void *addresses[] = {static_cast<void *>(&parameters)..., nullptr};
-    LaunchWith(rank, kernel, grid, addresses);
+    check_cuda(cudaLaunchKernel(kernel, grid.blocks, grid.threads, addresses, 0, Use(rank)));
   }
 
   // Waits for every rank, and requires that no channel has a fault.
@@ -95,8 +96,6 @@ class Harness {
   }
 
  private:
-  void LaunchWith(int rank, const void *kernel, Grid grid, void **parameters) const;
-
   const std::vector<sl_channel> &Named(const std::string &name, const sl_config &config);
 
   // Room for one more on every rank.
@@ -107,7 +106,8 @@ class Harness {
   bool multicast_ = false, simulated_ = false;
   std::string device_name_;
   std::map<std::string, std::vector<sl_channel>> channels_;
-  std::vector<sl_owner> owners_;  // of every channel and MoE buffer
+  std::vector<sl_moe> moe_;
+  std::vector<sl_owner> owners_;  // of every channel and the MoE buffer
 };
 
 // Whether the GPUs say that they are simulated.

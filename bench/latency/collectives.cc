@@ -37,14 +37,6 @@ bool Wants(const Options &options, const std::string &name) {
   return std::find(options.only.begin(), options.only.end(), name) != options.only.end();
 }
 
-Family FamilyOf(const Contender &contender) {
-  if (contender.transport == Transport::kLlSession) return Family::kLlSession;
-  if (contender.transport == Transport::kBarrier) return Family::kBarrier;
-  if (contender.transport == Transport::kNcclAllReduce) return Family::kNccl;
-  if (contender.transport == Transport::kBare) return Family::kBare;
-  return contender.transport == Transport::kTiles ? Family::kTiles : Family::kRounds;
-}
-
 void AddAllReduces(const Options &options, Harness &harness, const Symmetric &memory,
                    std::vector<Case> *cases, std::vector<std::string> *notes) {
   for (const Contender &contender : Contenders()) {
@@ -58,7 +50,7 @@ void AddAllReduces(const Options &options, Harness &harness, const Symmetric &me
       return MakeAllReduce(harness, memory, contender, BestKernel(contender, harness.ranks()),
                            bytes);
     };
-    cases->push_back({contender.name, FamilyOf(contender), make,
+    cases->push_back({contender.name, contender.family, make,
                       "sizes at which it has a resident thread for each unit"});
   }
 }
@@ -66,17 +58,11 @@ void AddAllReduces(const Options &options, Harness &harness, const Symmetric &me
 void AddLayers(const Options &options, Harness &harness, std::vector<Case> *cases) {
   std::string taken = Format("1 to %zu tokens of %s", kMaxTokens, SizeName(kTokenBytes).c_str());
   for (bool fused : {true, false}) {
-    auto make = [&harness, fused](size_t bytes) {
-      return TokensIn(bytes) == 0 ? nullptr : MakeNorm(harness, TokensIn(bytes), fused);
-    };
+    auto make = [&harness, fused](size_t bytes) { return MakeNorm(harness, bytes, fused); };
     const char *name = fused ? "norm_fused" : "norm_unfused";
     if (Wants(options, name)) cases->push_back({name, Family::kNorm, make, taken});
   }
-  auto make = [&harness, buffer = std::vector<sl_moe>()](size_t bytes) mutable {
-    if (TokensIn(bytes) == 0) return std::unique_ptr<Call>();
-    if (buffer.empty()) buffer = MakeMoeBuffer(harness);
-    return MakeMoe(harness, buffer, TokensIn(bytes));
-  };
+  auto make = [&harness](size_t bytes) { return MakeMoe(harness, bytes); };
   if (Wants(options, "moe")) cases->push_back({"moe", Family::kMoe, make, taken});
 }
 

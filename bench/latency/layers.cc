@@ -75,18 +75,8 @@ class Norm : public Layer {
     plan_ = harness.Plan(work, tokens * kTokenBytes);
     harness.Resident(kernels_.norm, {1, kPacks});
     for (int r = 0; r < harness.ranks(); r++) {
-      jobs_.push_back({Array(r),
-                       Array(r),
-                       {tokens,
-                        kHidden,
-                        kEpsilon,
-                        Array(r),
-                        Array(r),
-                        Array(r),
-                        Array(r),
-                        nullptr,
-                        nullptr,
-                        {}}});
+      sl_norm norm{tokens, kHidden, kEpsilon, Array(r), Array(r), Array(r), Array(r), {}, {}, {}};
+      jobs_.push_back({Array(r), Array(r), norm});
     }
   }
 
@@ -215,17 +205,18 @@ class Moe : public Layer {
   uint64_t seed_ = 0;
 };
 
+bool IsTokens(size_t bytes) {
+  return bytes % kTokenBytes == 0 && bytes <= kMaxTokens * kTokenBytes;
+}
+
 }  // namespace
 
-unsigned TokensIn(size_t bytes) {
-  return bytes % kTokenBytes == 0 && bytes <= kMaxTokens * kTokenBytes ? bytes / kTokenBytes : 0;
+std::unique_ptr<Call> MakeNorm(Harness &harness, size_t bytes, bool fused) {
+  return IsTokens(bytes) ? std::make_unique<Norm>(harness, bytes / kTokenBytes, fused) : nullptr;
 }
 
-std::unique_ptr<Call> MakeNorm(Harness &harness, unsigned tokens, bool fused) {
-  return std::make_unique<Norm>(harness, tokens, fused);
-}
-
-std::vector<sl_moe> MakeMoeBuffer(Harness &harness) {
+std::unique_ptr<Call> MakeMoe(Harness &harness, size_t bytes) {
+  if (!IsTokens(bytes)) return nullptr;
   sl_moe_config config{};
   config.max_tokens = std::min(harness.most_bytes() / kTokenBytes, kMaxTokens);
   config.hidden = kHidden;
@@ -233,12 +224,7 @@ std::vector<sl_moe> MakeMoeBuffer(Harness &harness) {
   config.top_k = kTopK;
   config.type = SL_BF16;
   config.timeout_ms = kTimeoutMs;
-  return harness.Moe(config);
-}
-
-std::unique_ptr<Call> MakeMoe(Harness &harness, const std::vector<sl_moe> &buffer,
-                              unsigned tokens) {
-  return std::make_unique<Moe>(harness, buffer, tokens);
+  return std::make_unique<Moe>(harness, harness.Moe(config), bytes / kTokenBytes);
 }
 
 }  // namespace bench

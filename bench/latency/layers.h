@@ -3,7 +3,6 @@
 #define BENCH_LATENCY_LAYERS_H
 
 #include <memory>
-#include <vector>
 
 #include "bench/harness/call.h"
 #include "bench/harness/harness.h"
@@ -14,14 +13,9 @@ namespace bench {
 constexpr size_t kTokenBytes = size_t{kPacks} * SL_PACK_BYTES;
 constexpr size_t kMaxTokens = 256;
 
-// The tokens in a message, or 0 unless they are whole and at most kMaxTokens.
-unsigned TokensIn(size_t bytes);
-
-std::unique_ptr<Call> MakeNorm(Harness &harness, unsigned tokens, bool fused);
-
-// A buffer for the harness's longest message.
-std::vector<sl_moe> MakeMoeBuffer(Harness &harness);
-std::unique_ptr<Call> MakeMoe(Harness &harness, const std::vector<sl_moe> &buffer, unsigned tokens);
+// Each is null unless the message is whole tokens, and at most kMaxTokens.
+std::unique_ptr<Call> MakeNorm(Harness &harness, size_t bytes, bool fused);
+std::unique_ptr<Call> MakeMoe(Harness &harness, size_t bytes);
 
 }  // namespace bench
 

@@ -7,6 +7,8 @@
 #include <string>
 #include <vector>
 
+#include "bench/harness/call.h"
+
 namespace bench {
 
 // A figure that was not measured is NaN, and so is all that is derived from it.
@@ -34,17 +36,6 @@ struct Floor {
 // In GB/s, read and written.
 struct Streaming {
   Figure copy = kNotMeasured, masked = kNotMeasured;
-};
-
-enum class Family {
-  kRounds,
-  kTiles,
-  kBare,
-  kLlSession,
-  kBarrier,
-  kNccl,
-  kNorm,
-  kMoe,
 };
 
 struct Row {

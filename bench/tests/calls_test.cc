@@ -57,7 +57,7 @@ TEST_F(Calls, EveryValueOfAnAllReduceIsChecked) {
     if (!WhyUnsupported(contender, *harness_, *memory_).empty() || contender.Is(kAddsInAnyOrder))
       continue;
     SCOPED_TRACE(contender.name);
-    size_t bytes = contender.transport == Transport::kBare ? 1024 : 48;  // it takes whole blocks
+    size_t bytes = contender.family == Family::kBare ? 1024 : 48;  // it takes whole blocks
     size_t counters = contender.Is(kHasTelemetry) ? kRanks + 2 : 0;
     ExpectRightAndThenWrong(*Sum(contender, bytes),
                             bytes / sl_type_bytes(contender.type()) + counters);
@@ -65,9 +65,9 @@ TEST_F(Calls, EveryValueOfAnAllReduceIsChecked) {
 }
 
 TEST_F(Calls, EveryValueOfALayerIsChecked) {
-  ExpectRightAndThenWrong(*MakeNorm(*harness_, 1, true), size_t{2} * kHidden);
-  ExpectRightAndThenWrong(*MakeNorm(*harness_, 1, false), size_t{2} * kHidden);
-  ExpectRightAndThenWrong(*MakeMoe(*harness_, MakeMoeBuffer(*harness_), 1), kHidden);
+  ExpectRightAndThenWrong(*MakeNorm(*harness_, kTokenBytes, true), size_t{2} * kHidden);
+  ExpectRightAndThenWrong(*MakeNorm(*harness_, kTokenBytes, false), size_t{2} * kHidden);
+  ExpectRightAndThenWrong(*MakeMoe(*harness_, kTokenBytes), kHidden);
 }
 
 TEST_F(Calls, TheTimerChecksTheReplaysAndTimesOnlyRealOnes) {
