@@ -98,12 +98,6 @@ class Ordering(Case):
         result = run(f"{flags} --seeds {seeds}", case)
         self.assertEqual((result.returncode, result.stderr), (0, f"sim: {seeds} seeds passed\n"))
 
-    def assert_caught(self, flaw, nodes=4):
-        result = run(f"--nodes {nodes} --seeds 100", flaw)
-        self.assertEqual(result.returncode, WRONG_RESULT, result.stderr)
-        self.assertIn("wrong result", result.stdout)
-        self.assertEqual(replay(result).stdout, result.stdout)
-
     def test_a_ring_passes(self):
         self.assert_passes("--nodes 4", "sound")
         self.assert_passes("--nodes 2", "sound")
@@ -119,26 +113,21 @@ class Ordering(Case):
     def test_a_stalled_node_catches_up(self):
         self.assert_passes("--nodes 2 --stall-node 1 --at 7", "sound", seeds=3)
 
-    def test_a_missing_flush_is_caught(self):
-        self.assert_caught("no_flush")
-
-    def test_a_missing_acknowledgement_is_caught(self):
-        self.assert_caught("no_acknowledgement")
-
-    def test_a_source_that_is_not_ordered_before_the_put_is_caught(self):
-        self.assert_caught("no_barrier")
-
-    def test_a_signal_read_without_acquire_is_caught(self):
-        self.assert_caught("no_acquire")
-
-    def test_trusting_a_signal_on_another_context_is_caught(self):
-        self.assert_caught("other_context")
-
-    def test_trusting_a_signal_to_another_peer_is_caught(self):
-        self.assert_caught("other_peer", nodes=2)
-
-    def test_taking_a_flush_for_arrival_is_caught(self):
-        self.assert_caught("flush_as_arrival")
+    def test_each_flaw_is_caught_and_replays(self):
+        for flaw, nodes in [
+            ("no_flush", 4),
+            ("no_acknowledgement", 4),
+            ("no_barrier", 4),
+            ("no_acquire", 4),
+            ("other_context", 4),
+            ("other_peer", 2),
+            ("flush_as_arrival", 4),
+        ]:
+            with self.subTest(flaw):
+                result = run(f"--nodes {nodes} --seeds 100", flaw)
+                self.assertEqual(result.returncode, WRONG_RESULT, result.stderr)
+                self.assertIn("wrong result", result.stdout)
+                self.assertEqual(replay(result).stdout, result.stdout)
 
 
 @needs_gin

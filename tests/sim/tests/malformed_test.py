@@ -67,12 +67,11 @@ class Malformed(unittest.TestCase):
         found = {str(path.parent) for path in Path.cwd().glob("_solib*/**/libcudart.so*")}
         os.environ["LD_LIBRARY_PATH"] = ":".join(sorted(found))
 
-    def assert_refused(self, cases):
-        for text, cause in cases.items():
-            with self.subTest(text):
-                result = run(text)
-                self.assertEqual(result.returncode, STOPPED, result.stderr)
-                self.assertIn(cause, result.stderr)
+    def assert_refused(self, text, cause):
+        with self.subTest(text):
+            result = run(text)
+            self.assertEqual(result.returncode, STOPPED, result.stderr)
+            self.assertIn(cause, result.stderr)
 
     def test_the_patch_is_what_runs(self):
         self.assertRegex(run(PTX).stdout, r"^[1-9]\d*\n$")
@@ -80,54 +79,45 @@ class Malformed(unittest.TestCase):
 
     def test_text_cut_off_inside_the_kernel_is_refused(self):
         end = PTX.rindex("ret;")
-        self.assert_refused({PTX[:length]: "error: " for length in range(0, end, end // 30)})
+        for length in range(0, end, end // 30):
+            self.assert_refused(PTX[:length], "error: ")
 
     def test_text_that_never_closes_is_refused(self):
-        self.assert_refused(
-            {
-                kernel("/* ret;"): "a comment never ends",
-                kernel('.pragma "x;'): "a string never ends",
-                kernel("{ ret;"): "cut off",
-            }
-        )
+        self.assert_refused(kernel("/* ret;"), "a comment never ends")
+        self.assert_refused(kernel('.pragma "x;'), "a string never ends")
+        self.assert_refused(kernel("{ ret;"), "cut off")
 
     def test_unknown_names_are_refused(self):
-        self.assert_refused(
-            {
-                kernel("bra nowhere;"): "unknown label 'nowhere'",
-                kernel("mov.u32 %r4, 1;"): "name '%r4'",
-                kernel("@%q ret;"): "name '%q'",
-                kernel("add.u33 %r0, 1, 1;"): "unsupported instruction",
-                kernel("ret;").replace("specimen", "other"): "has no kernel specimen",
-            }
-        )
+        self.assert_refused(kernel("bra nowhere;"), "unknown label 'nowhere'")
+        self.assert_refused(kernel("mov.u32 %r4, 1;"), "name '%r4'")
+        self.assert_refused(kernel("@%q ret;"), "name '%q'")
+        self.assert_refused(kernel("add.u33 %r0, 1, 1;"), "unsupported instruction")
+        self.assert_refused(kernel("ret;").replace("specimen", "other"), "has no kernel specimen")
 
     def test_wrong_operands_are_refused(self):
-        self.assert_refused(
-            {
-                kernel("add.u32 %r0, %r1;"): "unsupported operands",
-                kernel("add.u32 %r0, %r1, %r2, %r3;"): "unsupported operands",
-                kernel("add.u32 1, %r1, %r2;"): "the result is not a register",
-                kernel("ld.v4.u32 {%r0, %r1}, [%rd0];"): "unsupported operands",
-                kernel("mov.b64;"): "unsupported operands",
-                kernel("setp.lt.u32 %p;"): "unsupported comparison",
-                kernel("mov.b64 %rd0, {" + "1, " * 40 + "1};"): "too many operands",
-                kernel("add" + ".u32" * 40 + " %r0, 1, 1;"): "too many modifiers",
-                kernel("bar.sync 16;"): "there is no barrier 16",
-            }
-        )
+        self.assert_refused(kernel("add.u32 %r0, %r1;"), "unsupported operands")
+        self.assert_refused(kernel("add.u32 %r0, %r1, %r2, %r3;"), "unsupported operands")
+        self.assert_refused(kernel("add.u32 1, %r1, %r2;"), "the result is not a register")
+        self.assert_refused(kernel("ld.v4.u32 {%r0, %r1}, [%rd0];"), "unsupported operands")
+        self.assert_refused(kernel("mov.b64;"), "unsupported operands")
+        self.assert_refused(kernel("setp.lt.u32 %p;"), "unsupported comparison")
+        self.assert_refused(kernel("mov.b64 %rd0, {" + "1, " * 40 + "1};"), "too many operands")
+        self.assert_refused(kernel("add" + ".u32" * 40 + " %r0, 1, 1;"), "too many modifiers")
+        self.assert_refused(kernel("bar.sync 16;"), "there is no barrier 16")
 
     def test_huge_sizes_are_refused(self):
+        self.assert_refused(kernel(".reg .b32 %x<4294967297>;"), "too many registers")
+        self.assert_refused(kernel(".shared .b8 s[1000000];"), "no room for 's'")
+        self.assert_refused(kernel(".local .b64 l[2305843009213693952];"), "room for 'l'")
         self.assert_refused(
-            {
-                kernel(".reg .b32 %x<4294967297>;"): "too many registers",
-                kernel(".shared .b8 s[1000000];"): "no room for 's'",
-                kernel(".local .b64 l[2305843009213693952];"): "room for 'l'",
-                kernel(".local .align 1099511627776 .b8 l[1];"): "unsupported alignment",
-                kernel("", ".global .b8 g[65536][65536][65536];"): "room for 'g'",
-                kernel("mov.u64 %rd0, g;", ".global .b8 g[1] = {1, 2};"): "too many initialisers",
-                kernel("ld.param.u32 %r0, [out+18446744073709551612];"): "outside the kernel's",
-            }
+            kernel(".local .align 1099511627776 .b8 l[1];"), "unsupported alignment"
+        )
+        self.assert_refused(kernel("", ".global .b8 g[65536][65536][65536];"), "room for 'g'")
+        self.assert_refused(
+            kernel("mov.u64 %rd0, g;", ".global .b8 g[1] = {1, 2};"), "too many initialisers"
+        )
+        self.assert_refused(
+            kernel("ld.param.u32 %r0, [out+18446744073709551612];"), "outside the kernel's"
         )
 
     def test_a_huge_variable_that_fits_the_gpu_is_zero_and_costs_only_what_is_touched(self):
@@ -138,12 +128,8 @@ class Malformed(unittest.TestCase):
 
     def test_parameters_that_the_launch_does_not_have_are_refused(self):
         many = PARAMETERS + "".join(f",.param .b8 p{i}" for i in range(60))
-        self.assert_refused(
-            {
-                kernel("", parameters=".param .b8 out[400000]"): "no room for 'out'",
-                kernel("", parameters=many): "the launch has no argument",
-            }
-        )
+        self.assert_refused(kernel("", parameters=".param .b8 out[400000]"), "no room for 'out'")
+        self.assert_refused(kernel("", parameters=many), "the launch has no argument")
 
     def test_seeded_mutations_are_refused_or_run(self):
         statuses = set()
