@@ -3,10 +3,10 @@
 #include <nccl.h>
 #include <nccl_device.h>
 
-#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <cstdio>
+#include <map>
 #include <string>
 #include <utility>
 #include <vector>
@@ -38,13 +38,7 @@ enum Case : int {
   kNoSignal,
   kPing,
   kSignalledValue,
-  kValues,
-  kLoad,
-  kStore,
-  kMulticast,
-  kTeams,
-  kProperties,
-  kVersion
+  kValues
 };
 
 struct Mailbox {
@@ -247,43 +241,37 @@ void PrintProperties() {
 }  // namespace
 
 int main(int argc, char **argv) {
-  const std::vector<std::string> names = {"sound",
-                                          "counted",
-                                          "no_flush",
-                                          "no_acknowledgement",
-                                          "no_barrier",
-                                          "no_acquire",
-                                          "other_context",
-                                          "other_peer",
-                                          "flush_as_arrival",
-                                          "source_overrun",
-                                          "destination_overrun",
-                                          "unknown_signal",
-                                          "no_signal",
-                                          "ping",
-                                          "signalled_value",
-                                          "values",
-                                          "load",
-                                          "store",
-                                          "multicast",
-                                          "teams",
-                                          "properties",
-                                          "version"};
+  const std::map<std::string, Case> exchanges = {{"sound", kSound},
+                                                 {"counted", kCounted},
+                                                 {"no_flush", kNoFlush},
+                                                 {"no_acknowledgement", kNoAcknowledgement},
+                                                 {"no_barrier", kNoBarrier},
+                                                 {"no_acquire", kNoAcquire},
+                                                 {"other_context", kOtherContext},
+                                                 {"other_peer", kOtherPeer},
+                                                 {"flush_as_arrival", kFlushAsArrival},
+                                                 {"source_overrun", kSourceOverrun},
+                                                 {"destination_overrun", kDestinationOverrun},
+                                                 {"unknown_signal", kUnknownSignal},
+                                                 {"no_signal", kNoSignal},
+                                                 {"ping", kPing},
+                                                 {"signalled_value", kSignalledValue},
+                                                 {"values", kValues}};
   if (argc < 2) return 2;
-  auto c = static_cast<Case>(std::find(names.begin(), names.end(), argv[1]) - names.begin());
-  if (c <= kValues) return Exchange(c) ? 0 : 1;
-  if ((c == kLoad || c == kStore) && argc == 4) {  // From one rank to another.
+  std::string name = argv[1];
+  if (exchanges.count(name) != 0) return Exchange(exchanges.at(name)) ? 0 : 1;
+  if ((name == "load" || name == "store") && argc == 4) {  // From one rank to another.
     Rank from = MakeTeam(kRanks, sizeof(int), 0).at(std::stoi(argv[2]));
     Check(cudaSetDevice(from.gpu));
-    Touch<<<1, 1>>>(from.window, std::stoi(argv[3]), c == kStore);
+    Touch<<<1, 1>>>(from.window, std::stoi(argv[3]), name == "store");
     Finish(kRanks);
-  } else if (c == kMulticast) {
+  } else if (name == "multicast") {
     Multicast();
-  } else if (c == kTeams && argc == 3) {
+  } else if (name == "teams" && argc == 3) {
     PrintTeams(argv[2]);
-  } else if (c == kProperties) {
+  } else if (name == "properties") {
     PrintProperties();
-  } else if (c == kVersion) {
+  } else if (name == "version") {
     std::printf("%d\n", NCCL_VERSION_CODE);
   } else {
     return 2;
