@@ -85,8 +85,8 @@ class Reports(unittest.TestCase):
         self.assertEqual(self.numbers("multicast"), [42, 42, 1])
 
     def test_a_machine_without_a_feature_fails_as_nccl_does(self):
-        self.assertEqual(run("multicast", "--no-multicast").stdout, "invalid argument")
-        self.assertEqual(run("multicast", "--arch", "80").stdout, "invalid argument")
+        self.assertEqual(run("multicast", "--no-multicast").stderr, "invalid argument\n")
+        self.assertEqual(run("multicast", "--arch", "80").stderr, "invalid argument\n")
 
     def test_bad_command_lines_are_refused_with_the_cause(self):
         for words, cause in {

@@ -1,15 +1,13 @@
 // Small programs, most of them wrong on purpose, whose outcome reports_test.py checks.
-#include <nccl.h>
-#include <nccl_device.h>
-
 #include <cstdint>
 #include <cstdio>
-#include <cstdlib>
 #include <functional>
 #include <map>
 #include <string>
+#include <vector>
 
 #include "tests/sim/tests/buffers.h"
+#include "tests/sim/tests/team.h"
 
 namespace {
 
@@ -48,11 +46,6 @@ __global__ void WaitAnHour(int *seconds) {
 __global__ void UnknownOpcode() { asm volatile("pmevent 1;"); }
 __global__ void UnknownModifier(float *x) { asm volatile("prmt.b32.f4e %0, %0, 1, 2;" : "+f"(*x)); }
 
-__global__ void Locate(ncclDevComm comm, ncclWindow_t window, int **addresses) {
-  addresses[0] = static_cast<int *>(ncclGetLsaPointer(window, 0, 1));
-  addresses[1] = static_cast<int *>(ncclGetLsaMultimemPointer(window, 0, comm));
-}
-
 __global__ void MulticastStore([[maybe_unused]] int *at) {
 #if __CUDA_ARCH__ >= 900
   asm volatile("multimem.st.relaxed.sys.global.u32 [%0], 42;" ::"l"(at) : "memory");
@@ -70,35 +63,11 @@ struct Pair {
 };
 
 Pair MakePair() {
-  Pair pair{};
-  ncclComm_t comms[2];
-  ncclWindow_t windows[2];
-  ncclDevComm device_comms[2];
-#ifdef NCCL_DEV_COMM_REQUIREMENTS_INITIALIZER
-  ncclDevCommRequirements needs = NCCL_DEV_COMM_REQUIREMENTS_INITIALIZER;
-#else
-  ncclDevCommRequirements needs{};
-#endif
-  needs.lsaMultimem = true;
-  ncclCommInitAll(comms, 2, nullptr);
-  ncclGroupStart();
-  for (int r : {1, 0}) {
-    cudaSetDevice(r);
-    ncclMemAlloc(reinterpret_cast<void **>(&pair.own[r]), 4096);
-    ncclCommWindowRegister(comms[r], pair.own[r], 4096, &windows[r], NCCL_WIN_COLL_SYMMETRIC);
-    ncclDevCommCreate(comms[r], &needs, &device_comms[r]);
-  }
-  if (ncclResult_t result = ncclGroupEnd(); result != ncclSuccess) {
-    std::printf("%s", ncclGetErrorString(result));
-    std::exit(1);
-  }
-  int **found = Allocate<int *>(2), *addresses[2];
-  Locate<<<1, 1>>>(device_comms[0], windows[0], found);
-  cudaMemcpy(static_cast<void *>(addresses), static_cast<void *>(found), sizeof addresses,
-             cudaMemcpyDeviceToHost);
-  pair.peer = addresses[0];
-  pair.multicast = addresses[1];
-  return pair;
+  std::vector<Rank> team = MakeTeam(2, 4096, 0);
+  char *multicast = FindMulticast(team)[0];
+  Check(cudaSetDevice(0));
+  auto ints = [](char *address) { return reinterpret_cast<int *>(address); };
+  return {{ints(team[0].own), ints(team[1].own)}, ints(team[0].peers.copy[1]), ints(multicast)};
 }
 
 std::map<std::string, std::function<void()>> Scenarios() {

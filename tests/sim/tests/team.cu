@@ -15,8 +15,8 @@ __global__ void FindPeers(ncclWindow_t window, int ranks, Peers *peers) {
   }
 }
 
-__global__ void FindMultimem(ncclWindow_t window, ncclMultimemHandle handle, char **address) {
-  *address = static_cast<char *>(ncclGetMultimemPointer(window, 0, handle));
+__global__ void FindMultimem(ncclWindow_t window, ncclDevComm comm, char **address) {
+  *address = static_cast<char *>(ncclGetLsaMultimemPointer(window, 0, comm));
 }
 
 [[noreturn]] void Fail(const char *message) {
@@ -86,7 +86,7 @@ std::vector<char *> FindMulticast(const std::vector<Rank> &team) {
   for (size_t r = 0; r < team.size(); r++) {
     Check(cudaSetDevice(team[r].gpu));
     auto *found = Allocate<char *>(1);
-    FindMultimem<<<1, 1>>>(team[r].window, comms[r].lsaMultimem, found);
+    FindMultimem<<<1, 1>>>(team[r].window, comms[r], found);
     addresses.push_back(Fetch(found, 1)[0]);
   }
   return addresses;
