@@ -97,6 +97,6 @@ TEST_P(Debug, OneThreadMayHaveTwoLanesOpen) {
   EXPECT_EQ(call.Received(0), FirstRanks(2));
 }
 
-INSTANTIATE_TEST_SUITE_P(, Debug, LinkAndWireTest::Params(), LinkAndWireTest::ParamName);
+INSTANTIATE_TEST_SUITE_P(, Debug, LinkAndWireTest::Params(), ByName());
 
 }  // namespace

@@ -144,7 +144,7 @@ TEST_P(Exchanges, TwoChannelsOnTwoStreamsDoNotInterfere) {
   EXPECT_TRUE(on_second.Delivered());
 }
 
-INSTANTIATE_TEST_SUITE_P(, Exchanges, LinkAndWireTest::Params(), LinkAndWireTest::ParamName);
+INSTANTIATE_TEST_SUITE_P(, Exchanges, LinkAndWireTest::Params(), ByName());
 
 using ExchangesByRanks = RankCountTest;
 
@@ -153,7 +153,6 @@ TEST_P(ExchangesByRanks, EveryRankReceivesFromEveryRank) {
 }
 
 INSTANTIATE_TEST_SUITE_P(, ExchangesByRanks,
-                         RankCountTest::Params({1, 2, 3, 4, 5, 6, 7, 8, 9, 32, 72, 128}),
-                         RankCountTest::ParamName);
+                         RankCountTest::Params({1, 2, 3, 4, 5, 6, 7, 8, 9, 32, 72, 128}), ByName());
 
 }  // namespace

@@ -69,6 +69,6 @@ TEST_P(FaultInjection, AStallChangesNoResult) {
 INSTANTIATE_TEST_SUITE_P(, FaultInjection,
                          testing::Combine(testing::Values(Link::kMulticast, Link::kUnicast),
                                           testing::Values(SL_SENTINEL, SL_LL)),
-                         LinkAndWireTest::ParamName);
+                         ByName());
 
 }  // namespace

@@ -231,7 +231,7 @@ TEST_P(Faults, TheFirstOfTwoFaultsIsKept) {
   ExpectMisuse(1, wire(), {Send(-1), Receive(1)}, SL_BAD_PEER, "does not have");
 }
 
-INSTANTIATE_TEST_SUITE_P(, Faults, LinkAndWireTest::Params(), LinkAndWireTest::ParamName);
+INSTANTIATE_TEST_SUITE_P(, Faults, LinkAndWireTest::Params(), ByName());
 
 using FaultsByRanks = RankCountTest;
 
@@ -249,7 +249,6 @@ TEST_P(FaultsByRanks, LateRanksAreNamedInEveryBatch) {
   }
 }
 
-INSTANTIATE_TEST_SUITE_P(, FaultsByRanks, RankCountTest::Params({9, 20, 72}),
-                         RankCountTest::ParamName);
+INSTANTIATE_TEST_SUITE_P(, FaultsByRanks, RankCountTest::Params({9, 20, 72}), ByName());
 
 }  // namespace

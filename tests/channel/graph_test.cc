@@ -34,6 +34,6 @@ TEST_P(Graphs, OfOneCallSumFreshValuesAmongEagerCalls) { ExpectReplaysSummed({4}
 TEST_P(Graphs, OfTwoCallsSumFreshValuesAmongEagerCalls) { ExpectReplaysSummed({4, 1}); }
 TEST_P(Graphs, OfThreeCallsSumFreshValuesAmongEagerCalls) { ExpectReplaysSummed({2, 9, 4}); }
 
-INSTANTIATE_TEST_SUITE_P(, Graphs, LinkAndWireTest::Params(), LinkAndWireTest::ParamName);
+INSTANTIATE_TEST_SUITE_P(, Graphs, LinkAndWireTest::Params(), ByName());
 
 }  // namespace

@@ -35,6 +35,6 @@ TEST_P(Payloads, EveryHalfPatternArrives) {
   ExpectSummedWithZeros(AtMost(2, 128), EveryHalfPattern(), wire() == SL_LL ? SL_F16 : SL_BF16);
 }
 
-INSTANTIATE_TEST_SUITE_P(, Payloads, LinkAndWireTest::Params(), LinkAndWireTest::ParamName);
+INSTANTIATE_TEST_SUITE_P(, Payloads, LinkAndWireTest::Params(), ByName());
 
 }  // namespace

@@ -75,6 +75,6 @@ TEST_P(DependentLaunch, CallsThatTriggerAtOnceEachGetTheirOwnEpoch) {
   for (const ReduceCall &call : calls) EXPECT_TRUE(call.Summed());
 }
 
-INSTANTIATE_TEST_SUITE_P(, DependentLaunch, LinkAndWireTest::Params(), LinkAndWireTest::ParamName);
+INSTANTIATE_TEST_SUITE_P(, DependentLaunch, LinkAndWireTest::Params(), ByName());
 
 }  // namespace

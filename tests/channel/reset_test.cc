@@ -160,7 +160,7 @@ TEST_P(Reset, LiveIsEmptyOnAFaultedChannel) {
   EXPECT_EQ(call.Result(0).status, SL_TIMEOUT);
 }
 
-INSTANTIATE_TEST_SUITE_P(, Reset, LinkAndWireTest::Params(), LinkAndWireTest::ParamName);
+INSTANTIATE_TEST_SUITE_P(, Reset, LinkAndWireTest::Params(), ByName());
 
 using ResetByRanks = RankCountTest;
 
@@ -175,7 +175,6 @@ TEST_P(ResetByRanks, LiveFollowsRanksThatAreDroppedAndTakenBack) {
   ExpectLive(channel, everyone);
 }
 
-INSTANTIATE_TEST_SUITE_P(, ResetByRanks, RankCountTest::Params({4, 9, 66}),
-                         RankCountTest::ParamName);
+INSTANTIATE_TEST_SUITE_P(, ResetByRanks, RankCountTest::Params({4, 9, 66}), ByName());
 
 }  // namespace

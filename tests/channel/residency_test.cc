@@ -37,6 +37,6 @@ TEST_P(Residency, AGridForHalfTheMultiprocessorsFinishesWhileTheOtherHalfIsHeld)
   for (const ReduceCall &call : calls) EXPECT_TRUE(call.Summed());
 }
 
-INSTANTIATE_TEST_SUITE_P(, Residency, LinkAndWireTest::Params(), LinkAndWireTest::ParamName);
+INSTANTIATE_TEST_SUITE_P(, Residency, LinkAndWireTest::Params(), ByName());
 
 }  // namespace

@@ -70,6 +70,6 @@ TEST_P(Reuse, ALateSendersOldPacksAreNotAcceptedWhenTheirTagRecurs) {
   EXPECT_TRUE(after.Summed());
 }
 
-INSTANTIATE_TEST_SUITE_P(, Reuse, LinkAndWireTest::Params(), LinkAndWireTest::ParamName);
+INSTANTIATE_TEST_SUITE_P(, Reuse, LinkAndWireTest::Params(), ByName());
 
 }  // namespace

@@ -52,10 +52,6 @@ TEST_P(Stress, RoundsReplaysAndOneWaySendsKeepTheirOwnData) {
   for (const std::vector<ReduceCall> &calls : replays) EXPECT_TRUE(calls[0].Summed());
 }
 
-INSTANTIATE_TEST_SUITE_P(, Stress,
-                         testing::Combine(testing::Values(Link::kMulticast, Link::kUnicast,
-                                                          Link::kLoopback),
-                                          testing::Values(SL_SENTINEL, SL_LL)),
-                         LinkAndWireTest::ParamName);
+INSTANTIATE_TEST_SUITE_P(, Stress, LinkAndWireTest::Params(), ByName());
 
 }  // namespace

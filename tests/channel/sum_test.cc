@@ -115,14 +115,13 @@ TEST_P(Sums, AddInRankOrderOnEveryRankAtEverySize) {
   }
 }
 
-INSTANTIATE_TEST_SUITE_P(, Sums, LinkAndWireTest::Params(), LinkAndWireTest::ParamName);
+INSTANTIATE_TEST_SUITE_P(, Sums, LinkAndWireTest::Params(), ByName());
 
 using SumsByRanks = RankCountTest;
 
 TEST_P(SumsByRanks, MatchTheHostBitForBit) { ExpectWeightedSumOfSomeRanks(Open(2), 2, SL_F32); }
 
-INSTANTIATE_TEST_SUITE_P(, SumsByRanks, RankCountTest::Params({1, 9, 32, 72, 128}),
-                         RankCountTest::ParamName);
+INSTANTIATE_TEST_SUITE_P(, SumsByRanks, RankCountTest::Params({1, 9, 32, 72, 128}), ByName());
 
 using GuardedSumExample = testing::TestWithParam<Link>;
 
@@ -146,7 +145,6 @@ TEST_P(GuardedSumExample, LeavesOutWhatIsNanOrTooLarge) {
                     });
 }
 
-INSTANTIATE_TEST_SUITE_P(, GuardedSumExample, testing::ValuesIn(kLinks),
-                         [](const auto &link) { return Name(link.param); });
+INSTANTIATE_TEST_SUITE_P(, GuardedSumExample, testing::ValuesIn(kLinks), ByName());
 
 }  // namespace

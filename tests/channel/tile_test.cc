@@ -56,7 +56,7 @@ void ExpectRouted(const TestChannel &channel, sl_form form, const std::vector<in
 class OwnKernel : public RankCountTest {
  protected:
   static TestChannel Open() {
-    const auto &[ranks, link, wire] = GetParam();
+    const auto &[link, wire, ranks] = GetParam();
     return {Cluster(link, ranks), WithTiles(Config(0, wire), 2)};
   }
 };
@@ -74,14 +74,14 @@ TEST_P(OwnKernel, RoutesEachElementInEveryFormWithAndWithoutDroppedRanks) {
 }
 
 INSTANTIATE_TEST_SUITE_P(, OwnKernel,
-                         testing::Values(std::tuple(1, Link::kLoopback, SL_SENTINEL),
-                                         std::tuple(3, Link::kUnicast, SL_SENTINEL),
-                                         std::tuple(3, Link::kMulticast, SL_LL),
-                                         std::tuple(8, Link::kMulticast, SL_SENTINEL),
-                                         std::tuple(8, Link::kLoopback, SL_LL),
-                                         std::tuple(10, Link::kUnicast, SL_LL),
-                                         std::tuple(10, Link::kLoopback, SL_SENTINEL)),
-                         RankCountTest::ParamName);
+                         testing::Values(std::tuple(Link::kLoopback, SL_SENTINEL, 1),
+                                         std::tuple(Link::kUnicast, SL_SENTINEL, 3),
+                                         std::tuple(Link::kMulticast, SL_LL, 3),
+                                         std::tuple(Link::kMulticast, SL_SENTINEL, 8),
+                                         std::tuple(Link::kLoopback, SL_LL, 8),
+                                         std::tuple(Link::kUnicast, SL_LL, 10),
+                                         std::tuple(Link::kLoopback, SL_SENTINEL, 10)),
+                         ByName());
 
 TEST(TwoChannels, MayOverlapTheirTilesButAbove8RanksNotTheirWaits) {
   constexpr int kRanks = 9;

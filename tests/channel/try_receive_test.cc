@@ -57,6 +57,6 @@ TEST_P(TryReceive, ALoopEndsOnAbort) {
   EXPECT_EQ(Members(channel.Fault(0).missing), std::vector{1});
 }
 
-INSTANTIATE_TEST_SUITE_P(, TryReceive, LinkAndWireTest::Params(), LinkAndWireTest::ParamName);
+INSTANTIATE_TEST_SUITE_P(, TryReceive, LinkAndWireTest::Params(), ByName());
 
 }  // namespace

@@ -42,7 +42,6 @@ TEST_P(TornPack, IsAcceptedOnlyWithAllFourWords) {
   EXPECT_TRUE(Ends(0b1111, {0, 1}, SL_OK));
 }
 
-INSTANTIATE_TEST_SUITE_P(, TornPack, testing::Values(SL_SENTINEL, SL_LL),
-                         [](const auto &wire) { return Name(wire.param); });
+INSTANTIATE_TEST_SUITE_P(, TornPack, testing::Values(SL_SENTINEL, SL_LL), ByName());
 
 }  // namespace

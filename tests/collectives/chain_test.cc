@@ -123,7 +123,6 @@ TEST_P(Chains, ALatePeerIsNamedThoughABlockWaitsAtTheBarrier) {
   EXPECT_TRUE(Mentions(sl_last_error(), "the wait passed its deadline"));
 }
 
-INSTANTIATE_TEST_SUITE_P(, Chains, testing::ValuesIn(kLinks),
-                         [](const testing::TestParamInfo<Link> &link) { return Name(link.param); });
+INSTANTIATE_TEST_SUITE_P(, Chains, testing::ValuesIn(kLinks), ByName());
 
 }  // namespace

@@ -8,7 +8,7 @@ sl_config Everything(sl_u32 lanes, sl_wire wire) { return WithTiles(Staged(lanes
 using Mix = RankCountTest;
 
 TEST_P(Mix, EveryCollectiveMatchesTheHost) {
-  const auto &[ranks, link, wire] = GetParam();
+  const auto &[link, wire, ranks] = GetParam();
   sl_u32 lanes = ranks > 9 ? 2 : 5;
   TestChannel channel(Cluster(link, ranks), Everything(lanes, wire));
   ExpectRight(channel, DrawEach(channel, Seed((ranks * 6) + (static_cast<int>(link) * 2) + wire),
@@ -16,7 +16,7 @@ TEST_P(Mix, EveryCollectiveMatchesTheHost) {
 }
 
 INSTANTIATE_TEST_SUITE_P(, Mix, RankCountTest::Params({1, 2, 3, 4, 5, 6, 7, 8, 9, 32, 72}),
-                         RankCountTest::ParamName);
+                         ByName());
 
 using Sequences = LinkAndWireTest;
 
@@ -84,7 +84,7 @@ TEST_P(Sequences, ReplayInAGraphWithFreshData) {
   ExpectReplays(channel, jobs);
 }
 
-INSTANTIATE_TEST_SUITE_P(, Sequences, LinkAndWireTest::Params(), LinkAndWireTest::ParamName);
+INSTANTIATE_TEST_SUITE_P(, Sequences, LinkAndWireTest::Params(), ByName());
 
 using AtomicSums = testing::TestWithParam<Link>;
 
@@ -95,7 +95,6 @@ TEST_P(AtomicSums, ReplayInAGraphWithFreshData) {
   ExpectReplays(channel, {sum, sum, sum});
 }
 
-INSTANTIATE_TEST_SUITE_P(, AtomicSums, testing::ValuesIn(kLinks),
-                         [](const auto &link) { return Name(link.param); });
+INSTANTIATE_TEST_SUITE_P(, AtomicSums, testing::ValuesIn(kLinks), ByName());
 
 }  // namespace

@@ -61,7 +61,7 @@ TEST_P(FusedNorm, EqualsThemForEveryTypeFormAndScaling) {
   ExpectNormed(Open(link(), UpTo(3, link()), 7, wire()), jobs);
 }
 
-INSTANTIATE_TEST_SUITE_P(, FusedNorm, LinkAndWireTest::Params(), LinkAndWireTest::ParamName);
+INSTANTIATE_TEST_SUITE_P(, FusedNorm, LinkAndWireTest::Params(), ByName());
 
 using FusedNormByRanks = testing::TestWithParam<int>;
 

@@ -69,7 +69,7 @@ TEST_P(OneWay, WhatIsNotAskedForIsDiscardedAndReachesNoLaterCall) {
   }
 }
 
-INSTANTIATE_TEST_SUITE_P(, OneWay, LinkAndWireTest::Params(), LinkAndWireTest::ParamName);
+INSTANTIATE_TEST_SUITE_P(, OneWay, LinkAndWireTest::Params(), ByName());
 
 TEST(AHeader, TellsWhichWayDataFlowsAtAnyCount) {
   for (int shift = 0; shift < 62; shift++) {
@@ -133,7 +133,6 @@ TEST_P(OneWayOverLl, AnOldRoundIsNotAcceptedAfterTheEpochHasWrapped) {
   }
 }
 
-INSTANTIATE_TEST_SUITE_P(, OneWayOverLl, testing::ValuesIn(kLinks),
-                         [](const auto &link) { return Name(link.param); });
+INSTANTIATE_TEST_SUITE_P(, OneWayOverLl, testing::ValuesIn(kLinks), ByName());
 
 }  // namespace

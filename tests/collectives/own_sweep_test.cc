@@ -126,7 +126,7 @@ TEST_P(OwnOneWays, NameAPatternThatTheirCallsCannotServe) {
   }
 }
 
-INSTANTIATE_TEST_SUITE_P(, OwnOneWays, LinkAndWireTest::Params(), LinkAndWireTest::ParamName);
+INSTANTIATE_TEST_SUITE_P(, OwnOneWays, LinkAndWireTest::Params(), ByName());
 
 void ExpectFault(Misuse misuse, sl_status status, const std::string &cause) {
   TestChannel channel(Cluster(Link::kLoopback, 1), SL_SENTINEL, 1);

@@ -122,7 +122,6 @@ TEST_P(Results, OfAnOldRoundAreNotAcceptedAfterTwoShotHasWrappedTheEpoch) {
   EXPECT_TRUE(again.Right());
 }
 
-INSTANTIATE_TEST_SUITE_P(, Results, testing::ValuesIn(kLinks),
-                         [](const auto &link) { return Name(link.param); });
+INSTANTIATE_TEST_SUITE_P(, Results, testing::ValuesIn(kLinks), ByName());
 
 }  // namespace

@@ -100,7 +100,7 @@ TEST_P(Steps, ASignalCoversEarlierStoresToAWindow) {
   }
 }
 
-INSTANTIATE_TEST_SUITE_P(, Steps, LinkAndWireTest::Params(), LinkAndWireTest::ParamName);
+INSTANTIATE_TEST_SUITE_P(, Steps, LinkAndWireTest::Params(), ByName());
 
 using ConstantRanks = LinkAndWireTest;
 
@@ -141,7 +141,7 @@ TEST_P(ConstantRanks, ThatAreNotTheChannelsAreAFault) {
 INSTANTIATE_TEST_SUITE_P(, ConstantRanks,
                          testing::Combine(testing::ValuesIn(kLinks),
                                           testing::Values(SL_SENTINEL, SL_LL8)),
-                         LinkAndWireTest::ParamName);
+                         ByName());
 
 using RequiredMulticast = LinkAndWireTest;
 
@@ -173,7 +173,7 @@ TEST_P(RequiredMulticast, IsAFaultUntilADroppedRankIsBack) {
 INSTANTIATE_TEST_SUITE_P(, RequiredMulticast,
                          testing::Combine(testing::Values(Link::kMulticast),
                                           testing::Values(SL_SENTINEL, SL_LL8)),
-                         LinkAndWireTest::ParamName);
+                         ByName());
 
 TEST(UnicastChannel, FaultsAKernelThatRequiresMulticast) {
   TestChannel channel(Cluster(Link::kLoopback, 2), SL_SENTINEL, 1);

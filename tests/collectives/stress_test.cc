@@ -29,7 +29,6 @@ TEST_P(Stress, Atomic) {
               Jobs({SL_ATOMIC, SL_ATOMIC}, 32));
 }
 
-INSTANTIATE_TEST_SUITE_P(, Stress, testing::Values(Link::kMulticast, Link::kUnicast),
-                         [](const auto &link) { return Name(link.param); });
+INSTANTIATE_TEST_SUITE_P(, Stress, testing::Values(Link::kMulticast, Link::kUnicast), ByName());
 
 }  // namespace

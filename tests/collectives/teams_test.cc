@@ -60,8 +60,7 @@ TEST_P(SubTeams, InRowsAndInColumnsWorkSideBySide) {
                     {&pairs, {5, 7}}});
 }
 
-INSTANTIATE_TEST_SUITE_P(, SubTeams, testing::Values(Link::kUnicast, Link::kLoopback),
-                         [](const auto &link) { return Name(link.param); });
+INSTANTIATE_TEST_SUITE_P(, SubTeams, testing::Values(Link::kUnicast, Link::kLoopback), ByName());
 
 TEST(SplitCommunicators, GiveEachTeamItsOwnMulticast) {
   Cluster cluster(Link::kMulticast, 4);

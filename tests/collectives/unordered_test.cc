@@ -38,10 +38,10 @@ void ExpectExact(const TestChannel &channel, CollectiveJob job, const std::vecto
   }
 }
 
-using Atomic = testing::TestWithParam<std::tuple<int, Link>>;
+using Atomic = testing::TestWithParam<std::tuple<Link, int>>;
 
 TEST_P(Atomic, MeetsItsBoundInEachType) {
-  const auto &[ranks, link] = GetParam();
+  const auto &[link, ranks] = GetParam();
   TestChannel channel(Cluster(link, ranks), SL_COUNTED, ranks > 9 ? 16 : 24);
   for (sl_type type : kTypes) {
     size_t line = 128 / sl_type_bytes(type);
@@ -52,12 +52,9 @@ TEST_P(Atomic, MeetsItsBoundInEachType) {
 }
 
 INSTANTIATE_TEST_SUITE_P(, Atomic,
-                         testing::Combine(testing::Values(1, 2, 3, 4, 5, 6, 7, 8, 9, 32, 72),
-                                          testing::ValuesIn(kLinks)),
-                         [](const auto &both) {
-                           return Name(std::get<Link>(both.param)) +
-                                  std::to_string(std::get<int>(both.param));
-                         });
+                         testing::Combine(testing::ValuesIn(kLinks),
+                                          testing::Values(1, 2, 3, 4, 5, 6, 7, 8, 9, 32, 72)),
+                         ByName());
 
 using Lines = testing::TestWithParam<Link>;
 
@@ -89,8 +86,7 @@ TEST_P(Lines, CountOnlyTheLiveRanksAndAreClearedByAReset) {
   }
 }
 
-INSTANTIATE_TEST_SUITE_P(, Lines, testing::ValuesIn(kLinks),
-                         [](const auto &link) { return Name(link.param); });
+INSTANTIATE_TEST_SUITE_P(, Lines, testing::ValuesIn(kLinks), ByName());
 
 using InSwitch = LinkAndWireTest;
 
@@ -109,6 +105,6 @@ TEST_P(InSwitch, TakesAMessageLargerThanItsStagingMemory) {
     ExpectExact(channel, Sum(SL_IN_SWITCH, SL_F32, count), FirstRanks(channel.ranks()));
 }
 
-INSTANTIATE_TEST_SUITE_P(, InSwitch, LinkAndWireTest::Params(), LinkAndWireTest::ParamName);
+INSTANTIATE_TEST_SUITE_P(, InSwitch, LinkAndWireTest::Params(), ByName());
 
 }  // namespace

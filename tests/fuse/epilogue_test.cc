@@ -237,6 +237,6 @@ TEST_P(Epilogues, ANaNInTheTokenShowsInAllOfItsNorm) {
   for (float value : Check(call).out) ASSERT_TRUE(std::isnan(value));
 }
 
-INSTANTIATE_TEST_SUITE_P(, Epilogues, testing::ValuesIn(kTypes), TypedTest::ParamName);
+INSTANTIATE_TEST_SUITE_P(, Epilogues, testing::ValuesIn(kTypes), ByName());
 
 }  // namespace

@@ -35,6 +35,6 @@ TEST_P(Debug, ReportsACallThatBeginsInTheKernelThatEndedTheLast) {
                  SL_BAD_STEP);
 }
 
-INSTANTIATE_TEST_SUITE_P(, Debug, MoeTest::Params(), MoeTest::ParamName);
+INSTANTIATE_TEST_SUITE_P(, Debug, MoeTest::Params(), ByName());
 
 }  // namespace

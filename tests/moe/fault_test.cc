@@ -273,6 +273,6 @@ TEST_P(Faults, NothingIsSentToADroppedRank) {
   }
 }
 
-INSTANTIATE_TEST_SUITE_P(, Faults, MoeTest::Params(), MoeTest::ParamName);
+INSTANTIATE_TEST_SUITE_P(, Faults, MoeTest::Params(), ByName());
 
 }  // namespace

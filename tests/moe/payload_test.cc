@@ -85,6 +85,6 @@ TEST_P(Payload, AWeightMayHaveAnyBits) {
   EXPECT_TRUE(LayerCall(buffer, tokens).Run());
 }
 
-INSTANTIATE_TEST_SUITE_P(, Payload, MoeTest::Params(), MoeTest::ParamName);
+INSTANTIATE_TEST_SUITE_P(, Payload, MoeTest::Params(), ByName());
 
 }  // namespace

@@ -195,6 +195,6 @@ TEST_P(Reuse, AResidentGridMaySendAndReceiveInOneKernel) {
   EXPECT_TRUE(LayerCall(buffer, {8, 8}, {Fused(), 1U << 20, 128}).Run());
 }
 
-INSTANTIATE_TEST_SUITE_P(, Reuse, MoeTest::Params(), MoeTest::ParamName);
+INSTANTIATE_TEST_SUITE_P(, Reuse, MoeTest::Params(), ByName());
 
 }  // namespace

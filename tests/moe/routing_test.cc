@@ -194,6 +194,6 @@ TEST_P(Routing, ManyRanks) {
   ExpectRightWithItsLists(buffer, LayerCall(buffer, Uneven(ranks, 2), {Fused(), 1, 3}));
 }
 
-INSTANTIATE_TEST_SUITE_P(, Routing, MoeTest::Params(), MoeTest::ParamName);
+INSTANTIATE_TEST_SUITE_P(, Routing, MoeTest::Params(), ByName());
 
 }  // namespace

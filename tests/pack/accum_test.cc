@@ -91,6 +91,6 @@ TEST_P(Accum, MaskedValuesAndWeightsMayBeNanOrInfinite) {
   }
 }
 
-INSTANTIATE_TEST_SUITE_P(, Accum, testing::ValuesIn(kTypes), TypedTest::ParamName);
+INSTANTIATE_TEST_SUITE_P(, Accum, testing::ValuesIn(kTypes), ByName());
 
 }  // namespace

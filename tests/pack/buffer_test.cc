@@ -77,6 +77,6 @@ TEST_P(Buffer, ReachesPast4GiB) {
   EXPECT_EQ(far[1], tail);
 }
 
-INSTANTIATE_TEST_SUITE_P(, Buffer, testing::ValuesIn(kTypes), TypedTest::ParamName);
+INSTANTIATE_TEST_SUITE_P(, Buffer, testing::ValuesIn(kTypes), ByName());
 
 }  // namespace

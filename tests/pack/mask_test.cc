@@ -123,6 +123,6 @@ TEST_P(Mask, WithinTellsSubnormalsFromZero) {
   EXPECT_EQ(Within(pack, Element(pack, 2, type())), FullMask(type()) & ~0b1000U);
 }
 
-INSTANTIATE_TEST_SUITE_P(, Mask, testing::ValuesIn(kTypes), TypedTest::ParamName);
+INSTANTIATE_TEST_SUITE_P(, Mask, testing::ValuesIn(kTypes), ByName());
 
 }  // namespace

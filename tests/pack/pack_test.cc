@@ -85,7 +85,7 @@ TEST_P(HalfConversion, NanWithOnlyLowPayloadBitsStaysNan) {
   }
 }
 
-INSTANTIATE_TEST_SUITE_P(, HalfConversion, testing::Values(SL_F16, SL_BF16), TypedTest::ParamName);
+INSTANTIATE_TEST_SUITE_P(, HalfConversion, testing::Values(SL_F16, SL_BF16), ByName());
 
 TEST(FloatConversion, KeepsEveryBit) {
   UseFirstGpu();

@@ -56,7 +56,6 @@ TEST_P(RouterWithADroppedRank, LeavesItOutOfSumMeanAndTelemetryUnderEveryPolicy)
   }
 }
 
-INSTANTIATE_TEST_SUITE_P(, RouterWithADroppedRank, LinkAndWireTest::Params(),
-                         LinkAndWireTest::ParamName);
+INSTANTIATE_TEST_SUITE_P(, RouterWithADroppedRank, LinkAndWireTest::Params(), ByName());
 
 }  // namespace

@@ -125,9 +125,6 @@ TEST_P(Property, DrawnCallsMatchTheHost) {
 
 INSTANTIATE_TEST_SUITE_P(, Property,
                          testing::Combine(testing::ValuesIn(kLinks), testing::Range(0, 12)),
-                         [](const auto &drawn) {
-                           return Name(std::get<Link>(drawn.param)) +
-                                  std::to_string(std::get<int>(drawn.param));
-                         });
+                         ByName());
 
 }  // namespace

@@ -298,7 +298,7 @@ TEST_P(Router, APolicyThatNeedsAScanFaultsWithoutAPlaceForItsVerdict) {
   }
 }
 
-INSTANTIATE_TEST_SUITE_P(, Router, LinkAndWireTest::Params(), LinkAndWireTest::ParamName);
+INSTANTIATE_TEST_SUITE_P(, Router, LinkAndWireTest::Params(), ByName());
 
 using RouterByRanks = RankCountTest;
 
@@ -314,7 +314,7 @@ TEST_P(RouterByRanks, EveryPolicyMatchesTheReference) {
 }
 
 INSTANTIATE_TEST_SUITE_P(, RouterByRanks, RankCountTest::Params({1, 2, 3, 8, 9, 32, 72, 128}),
-                         RankCountTest::ParamName);
+                         ByName());
 
 TEST(AScan, GivesItsFirstThreadTheFaultOfAnyBatch) {
   TestChannel channel(Cluster(Link::kLoopback, 9), SL_SENTINEL, 1, kHastyMs);

@@ -48,7 +48,7 @@ TEST_P(TiledRouter, MatchesForEveryTypePolicyAndForm) {
   ExpectRouted({Cluster(link(), ranks), WithTiles(Config(0, wire()), 2)}, jobs);
 }
 
-INSTANTIATE_TEST_SUITE_P(, TiledRouter, LinkAndWireTest::Params(), LinkAndWireTest::ParamName);
+INSTANTIATE_TEST_SUITE_P(, TiledRouter, LinkAndWireTest::Params(), ByName());
 
 using TiledRouterByRanks = testing::TestWithParam<int>;
 

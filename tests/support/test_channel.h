@@ -89,10 +89,6 @@ class LinkAndWireTest : public testing::TestWithParam<std::tuple<Link, sl_wire>>
     return testing::Combine(testing::ValuesIn(kLinks), testing::Values(SL_SENTINEL, SL_LL));
   }
 
-  static std::string ParamName(const testing::TestParamInfo<ParamType> &info) {
-    return Name(std::get<Link>(info.param)) + Name(std::get<sl_wire>(info.param));
-  }
-
  protected:
   static Link link() { return std::get<Link>(GetParam()); }
   static sl_wire wire() { return std::get<sl_wire>(GetParam()); }
@@ -106,21 +102,16 @@ class LinkAndWireTest : public testing::TestWithParam<std::tuple<Link, sl_wire>>
 };
 
 // The same, at each number of ranks. Each is a test of its own, so that each skip is reported.
-class RankCountTest : public testing::TestWithParam<std::tuple<int, Link, sl_wire>> {
+class RankCountTest : public testing::TestWithParam<std::tuple<Link, sl_wire, int>> {
  public:
   static auto Params(const std::vector<int> &ranks) {
-    return testing::Combine(testing::ValuesIn(ranks), testing::ValuesIn(kLinks),
-                            testing::Values(SL_SENTINEL, SL_LL));
-  }
-
-  static std::string ParamName(const testing::TestParamInfo<ParamType> &info) {
-    return Name(std::get<Link>(info.param)) + Name(std::get<sl_wire>(info.param)) +
-           std::to_string(std::get<int>(info.param));
+    return testing::Combine(testing::ValuesIn(kLinks), testing::Values(SL_SENTINEL, SL_LL),
+                            testing::ValuesIn(ranks));
   }
 
  protected:
   static TestChannel Open(sl_u32 lanes, sl_u32 timeout_ms = kPatientMs) {
-    const auto &[ranks, link, wire] = GetParam();
+    const auto &[link, wire, ranks] = GetParam();
     return {Cluster(link, ranks), wire, lanes, timeout_ms};
   }
 };

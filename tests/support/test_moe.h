@@ -30,9 +30,6 @@ class TestMoe : public TestChannel {
 class MoeTest : public testing::TestWithParam<Link> {
  public:
   static auto Params() { return testing::Values(Link::kUnicast, Link::kLoopback); }
-  static std::string ParamName(const testing::TestParamInfo<Link> &info) {
-    return Name(info.param);
-  }
 
  protected:
   static TestMoe Open(int ranks, const sl_moe_config &config) {

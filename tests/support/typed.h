@@ -6,11 +6,6 @@
 #include "tests/support/values.h"
 
 class TypedTest : public testing::TestWithParam<sl_type> {
- public:
-  static std::string ParamName(const testing::TestParamInfo<sl_type> &info) {
-    return Name(info.param);
-  }
-
  protected:
   void SetUp() override { UseFirstGpu(); }
   static sl_type type() { return GetParam(); }

@@ -10,6 +10,7 @@
 #include <limits>
 #include <ostream>
 #include <string>
+#include <tuple>
 #include <vector>
 
 using Bytes = std::vector<unsigned char>;
@@ -20,6 +21,15 @@ constexpr std::array<sl_type, 3> kTypes = {SL_F32, SL_F16, SL_BF16};
 
 std::string Name(sl_type type);
 std::string Name(sl_wire wire);
+inline std::string Name(int number) { return std::to_string(number); }
+
+// Names a test after its parameters, in their order. The runs in BUILD.bazel select by these names.
+struct ByName {
+  template <class Param>
+  std::string operator()(const testing::TestParamInfo<Param> &info) const {
+    return std::apply([](auto... part) { return (Name(part) + ...); }, std::tuple(info.param));
+  }
+};
 
 sl_u32 Bits(float value);
 float FromBits(sl_u32 bits);

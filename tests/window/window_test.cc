@@ -310,10 +310,7 @@ TEST_P(Window, AnIndexMayReachPast4GiB) {
 
 INSTANTIATE_TEST_SUITE_P(, Window,
                          testing::Combine(testing::ValuesIn(kLinks), testing::ValuesIn(kTypes)),
-                         [](const auto &test) {
-                           return Name(std::get<Link>(test.param)) +
-                                  Name(std::get<sl_type>(test.param));
-                         });
+                         ByName());
 
 TEST(NcclWindowView, RefusesBadArgumentsWithTheCause) {
   UserWindow window(Cluster(Link::kUnicast, 1), 4096);
