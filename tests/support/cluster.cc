@@ -66,6 +66,15 @@ void Cluster::Wait() const {
   if (team_wait(get()) != SL_OK) throw std::runtime_error(team_->error);
 }
 
+std::vector<Stream> Cluster::MakeStreams() const {
+  std::vector<Stream> streams(ranks());
+  for (int rank = 0; rank < ranks(); rank++) {
+    Use(rank);
+    streams[rank] = MakeStream();
+  }
+  return streams;
+}
+
 Graph Cluster::Capture(int rank, const std::function<void()> &launch) const {
   cudaGraph_t graph = nullptr;
   cudaGraphExec_t instance = nullptr;
@@ -79,4 +88,9 @@ Graph Cluster::Capture(int rank, const std::function<void()> &launch) const {
   Must(cudaGraphUpload(instance, stream(rank)));  // Not later, behind a kernel that waits.
   Must(cudaStreamSynchronize(stream(rank)));
   return captured;
+}
+
+void Cluster::Replay(int rank, const Graph &graph) const {
+  Use(rank);
+  Must(cudaGraphLaunch(graph.get(), stream(rank)));
 }

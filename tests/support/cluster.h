@@ -46,14 +46,20 @@ class Cluster {
     return {blocks, threads};
   }
 
+  // On the rank's own stream, unless given another.
   template <class Args>
-  void Launch(int rank, Kernel<Args> kernel, Shape shape, Args args) const {
+  void Launch(int rank, Kernel<Args> kernel, Shape shape, Args args, cudaStream_t other = nullptr,
+              bool early = false) const {
     Use(rank);
-    ::Launch(kernel, shape, args, stream(rank));
+    ::Launch(kernel, shape, args, other != nullptr ? other : stream(rank), early);
   }
+
+  // Another stream for each rank.
+  std::vector<Stream> MakeStreams() const;
 
   // What `launch` queues on the rank's stream, ready to replay.
   Graph Capture(int rank, const std::function<void()> &launch) const;
+  void Replay(int rank, const Graph &graph) const;
 
  private:
   Link link_;

@@ -49,6 +49,7 @@ class DeviceArray {
       : DeviceArray(std::vector<T>(count, Untouched<T>()), skew) {}
 
   T *get() const { return reinterpret_cast<T *>(memory_.get() + start_); }
+  size_t size() const { return count_; }
 
   std::vector<T> Read() const {
     std::vector<unsigned char> image(Bytes());

@@ -13,11 +13,16 @@ struct Shape {
   dim3 threads;
 };
 
+// An early kernel may start once the one before it has triggered (PDL).
 template <class Args>
-void Launch(Kernel<Args> kernel, Shape shape, Args args, cudaStream_t stream = nullptr) {
+void Launch(Kernel<Args> kernel, Shape shape, Args args, cudaStream_t stream = nullptr,
+            bool early = false) {
+  cudaLaunchAttribute pdl = {};
+  pdl.id = cudaLaunchAttributeProgrammaticStreamSerialization;
+  pdl.val.programmaticStreamSerializationAllowed = 1;
+  cudaLaunchConfig_t config = {shape.blocks, shape.threads, 0, stream, &pdl, early ? 1U : 0U};
   void *parameter = &args;
-  Must(cudaLaunchKernel(reinterpret_cast<const void *>(kernel), shape.blocks, shape.threads,
-                        &parameter, 0, stream));
+  Must(cudaLaunchKernelExC(&config, reinterpret_cast<const void *>(kernel), &parameter));
 }
 
 using Stream = std::shared_ptr<CUstream_st>;
@@ -34,6 +39,14 @@ inline void UseFirstGpu() {
   int gpus = 0;
   if (cudaGetDeviceCount(&gpus) != cudaSuccess || gpus == 0) Skip("needs a GPU");
   Must(cudaSetDevice(0));
+}
+
+// Skips the test unless kernels can start early.
+inline void NeedPdl() {
+  UseFirstGpu();
+  int major = 0;
+  Must(cudaDeviceGetAttribute(&major, cudaDevAttrComputeCapabilityMajor, 0));
+  if (major < 9) Skip("needs sm_90");
 }
 
 // Runs a kernel that works on each case in place, on the current device, and returns the cases.

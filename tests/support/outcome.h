@@ -36,4 +36,10 @@ inline testing::AssertionResult Mentions(const std::string &message, const std::
   return testing::AssertionFailure() << '"' << message << "\" lacks \"" << part << '"';
 }
 
+// Whether a host call returned this status, with a message that has these words.
+inline testing::AssertionResult FailsWith(sl_status got, sl_status want, const std::string &words) {
+  if (got == want) return Mentions(sl_last_error(), words);
+  return testing::AssertionFailure() << "status " << got << ", not " << want << " for " << words;
+}
+
 #endif

@@ -16,6 +16,12 @@ sl_config Config(sl_u32 lanes, sl_wire wire = SL_SENTINEL,
 
 sl_config WithTiles(sl_config config, sl_u32 tiles);
 
+template <class Configuration>
+Configuration Hasty(Configuration config) {
+  config.timeout_ms = kHastyMs;
+  return config;
+}
+
 // What a plan gives tiles on so many ranks: the threads of a block, and the bytes of a message that
 // one tile of a form holds.
 unsigned TileThreads(int ranks);
@@ -53,7 +59,13 @@ class TestChannel {
 
   // The rank's record, whose status is SL_OK if it has had no fault.
   sl_fault Fault(int rank) const;
+  std::vector<int> Missing(int rank) const { return Members(Fault(rank).missing); }
   void ExpectNoFault() const;
+
+  // Whether the rank has this fault, with a message that has these words.
+  testing::AssertionResult Faulted(int rank, sl_status status, const std::string &words) const {
+    return FailsWith(Fault(rank).status, status, words) << " on rank " << rank;
+  }
 
  protected:
   // For owners of another kind, which the derived class then makes with Create.
