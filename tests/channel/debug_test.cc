@@ -8,24 +8,18 @@ constexpr sl_u32 kLane = 2;
 
 // Every rank makes the mistake, and gets this status.
 void Make(const TestChannel &channel, Mistake mistake, sl_status status) {
-  std::vector<DeviceArray<sl_status>> statuses;
-  for (int rank = 0; rank < channel.ranks(); rank++) {
-    channel.cluster().Fit(rank, MisuseKernel(), 1, 1);
-    statuses.emplace_back(std::vector{SL_INVALID});
+  KernelCall call(channel, MisuseKernel());
+  for (int rank : call.everyone()) {
+    call.Prepare(rank, 1, 1);
+    call.args(rank) = {channel[rank], kLane, mistake, call.ArrayOf(std::vector{SL_INVALID})};
   }
-  for (int rank = 0; rank < channel.ranks(); rank++) {
-    channel.cluster().Launch(rank, MisuseKernel(), {1, 1},
-                             {channel[rank], kLane, mistake, statuses[rank].get()});
-  }
-  channel.cluster().Wait();
-  for (const DeviceArray<sl_status> &got : statuses) EXPECT_EQ(got.Read()[0], status);
+  call.RunAll();
+  for (int rank : call.everyone()) EXPECT_EQ(call.Read(rank, &Misuse::status)[0], status);
 }
 
 void ExpectReport(const TestChannel &channel, sl_status status, sl_u32 lane, const char *words) {
-  sl_fault fault = channel.Fault(0);
-  EXPECT_EQ(fault.status, status);
-  EXPECT_EQ(fault.lane, lane);
-  EXPECT_TRUE(Mentions(sl_last_error(), words));
+  EXPECT_TRUE(channel.Faulted(0, status, words));
+  EXPECT_EQ(channel.Fault(0).lane, lane);
 }
 
 using Debug = LinkAndWireTest;
@@ -48,8 +42,7 @@ TEST_P(Debug, ReportsALaneThatAnEarlierLaunchLeftOpen) {
   TestChannel channel = AtMost(2, kLanes);
   ReduceCall later(channel, Reduction(kLanes));
   Make(channel, Mistake::kNoEnd, SL_OK);
-  later.LaunchAll();
-  channel.cluster().Wait();
+  later.RunAll();
   ExpectReport(channel, SL_LANE_BUSY, kLane, "left it open");
 }
 
@@ -74,16 +67,14 @@ TEST_P(Debug, ResetFreesALaneThatWasLeftOpen) {
   ReduceCall later(channel, Reduction(3 * kLanes));
   Make(channel, Mistake::kNoEnd, SL_OK);
   ResetTo(channel, FirstRanks(channel.ranks()));
-  later.LaunchAll();
-  channel.cluster().Wait();
-  EXPECT_TRUE(later.Summed());
+  later.RunAll();
+  EXPECT_TRUE(later.Right());
 }
 
 TEST_P(Debug, ATimeoutIsNotReportedAsMisuseByTheNextLaunch) {
   TestChannel channel = Exactly(2, kLanes, kHastyMs);
   ReduceCall call(channel, Reduction(1));
-  call.LaunchOn({0, 0});
-  channel.cluster().Wait();
+  call.RunOn({0, 0});
   EXPECT_EQ(call.Statuses(0), std::vector{SL_TIMEOUT});
   ExpectReport(channel, SL_TIMEOUT, 0, "deadline");
 }
@@ -91,8 +82,7 @@ TEST_P(Debug, ATimeoutIsNotReportedAsMisuseByTheNextLaunch) {
 TEST_P(Debug, OneThreadMayHaveTwoLanesOpen) {
   TestChannel channel = Exactly(2, kLanes);
   PollCall call(channel, 1, 1);
-  call.LaunchOn({0, 1});
-  channel.cluster().Wait();
+  call.RunOn({0, 1});
   channel.ExpectNoFault();
   EXPECT_EQ(call.Received(0), FirstRanks(2));
 }

@@ -128,11 +128,7 @@ TEST_P(Exchanges, TwoChannelsOnTwoStreamsDoNotInterfere) {
   TestChannel second(cluster, wire(), 8);
   ExchangeCall on_first(first, Broadcast(8, 9, 0));
   ExchangeCall on_second(second, AllToAll(8, 12, 1));
-  std::vector<Stream> streams;
-  for (int rank = 0; rank < cluster.ranks(); rank++) {
-    cluster.Use(rank);
-    streams.push_back(MakeStream());
-  }
+  std::vector<Stream> streams = cluster.MakeStreams();
 
   // The ranks start the two in opposite orders.
   on_first.Launch(0);
@@ -140,8 +136,8 @@ TEST_P(Exchanges, TwoChannelsOnTwoStreamsDoNotInterfere) {
   for (int rank = 1; rank < cluster.ranks(); rank++) on_first.Launch(rank);
   cluster.Wait();
   for (const Stream &stream : streams) Must(cudaStreamSynchronize(stream.get()));
-  EXPECT_TRUE(on_first.Delivered());
-  EXPECT_TRUE(on_second.Delivered());
+  EXPECT_TRUE(on_first.Right());
+  EXPECT_TRUE(on_second.Right());
 }
 
 INSTANTIATE_TEST_SUITE_P(, Exchanges, LinkAndWireTest::Params(), ByName());

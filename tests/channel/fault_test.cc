@@ -3,35 +3,22 @@
 
 namespace {
 
-// One launch of the script kernel, with its memory.
-class ScriptCall {
+class ScriptCall : public KernelCall<Script> {
  public:
-  ScriptCall(const TestChannel &channel, int rank, sl_u32 lane, sl_wire wire,
-             const std::vector<Step> &steps)
-      : cluster_(channel.cluster()),
-        rank_(rank),
-        shape_(cluster_.Fit(rank, ScriptKernel(), 1, 1)),
-        steps_(steps),
-        status_(std::vector<sl_status>{SL_INVALID}),
-        args_{channel[rank], lane, wire, steps_.get(), static_cast<int>(steps.size()),
-              status_.get()} {}
-
-  void Launch() const { Launch(cluster_.stream(rank_)); }
-
-  void Launch(cudaStream_t stream) const {
-    cluster_.Use(rank_);
-    ::Launch(ScriptKernel(), shape_, args_, stream);
+  ScriptCall(const TestChannel &channel, sl_u32 lane, sl_wire wire, const std::vector<Step> &steps)
+      : KernelCall(channel, ScriptKernel()) {
+    for (int rank : everyone()) {
+      Prepare(rank, 1, 1);
+      args(rank) = {channel[rank],
+                    lane,
+                    wire,
+                    ArrayOf(steps),
+                    static_cast<int>(steps.size()),
+                    ArrayOf(std::vector{SL_INVALID})};
+    }
   }
 
-  sl_status Status() const { return status_.Read()[0]; }
-
- private:
-  Cluster cluster_;
-  int rank_;
-  Shape shape_;
-  DeviceArray<Step> steps_;
-  DeviceArray<sl_status> status_;
-  Script args_;
+  sl_status Status(int rank) const { return Read(rank, &Script::status)[0]; }
 };
 
 constexpr Step kBroadcast = {Verb::kBroadcast, 0};
@@ -40,11 +27,8 @@ constexpr Step Receive(int first) { return {Verb::kReceive, first}; }
 
 void ExpectFault(const TestChannel &channel, int rank, sl_status status,
                  const std::vector<int> &missing, const std::string &words) {
-  SCOPED_TRACE(testing::Message() << "rank " << rank);
-  sl_fault fault = channel.Fault(rank);
-  EXPECT_EQ(fault.status, status);
-  EXPECT_EQ(Members(fault.missing), missing);
-  EXPECT_TRUE(Mentions(sl_last_error(), words));
+  EXPECT_TRUE(channel.Faulted(rank, status, words));
+  EXPECT_EQ(channel.Missing(rank), missing) << "on rank " << rank;
 }
 
 class Faults : public LinkAndWireTest {
@@ -58,16 +42,11 @@ class Faults : public LinkAndWireTest {
                            sl_status status, const std::string &words) {
     TestChannel channel = AtMost(2, kLanes);
     ExchangeCall later(channel, {});
-    std::vector<ScriptCall> calls;
-    calls.reserve(channel.ranks());
+    ScriptCall call(channel, lane, kernel_wire, steps);
+    call.LaunchAll();
+    later.RunAll();
     for (int rank = 0; rank < channel.ranks(); rank++) {
-      calls.emplace_back(channel, rank, lane, kernel_wire, steps);
-    }
-    for (const ScriptCall &call : calls) call.Launch();
-    later.LaunchAll();
-    channel.cluster().Wait();
-    for (int rank = 0; rank < channel.ranks(); rank++) {
-      EXPECT_EQ(calls[rank].Status(), status);
+      EXPECT_EQ(call.Status(rank), status);
       ExpectFault(channel, rank, status, {}, words);
       EXPECT_EQ(channel.Fault(rank).lane, lane);
       EXPECT_TRUE(later.Delivered(rank, {}, status));
@@ -82,9 +61,7 @@ class Faults : public LinkAndWireTest {
 TEST_P(Faults, ARankThatNeverLaunchesIsMaskedAndNamed) {
   TestChannel channel = Exactly(3, kLanes, kHastyMs);
   ExchangeCall call(channel, {});
-  call.Launch(0);
-  call.Launch(2);
-  channel.cluster().Wait();
+  call.RunOn({0, 2});
   for (int rank : {0, 2}) {
     EXPECT_TRUE(call.Delivered(rank, {0, 2}, SL_TIMEOUT));
     ExpectFault(channel, rank, SL_TIMEOUT, {1}, "deadline; nothing came from rank 1");
@@ -98,10 +75,9 @@ TEST_P(Faults, TheRecordHoldsTheLaneAndItsCompletedRounds) {
   traffic.lanes = kLanes;
   traffic.rounds = 5;
   ExpectDelivered(channel, {traffic});
-  ScriptCall alone(channel, 1, 2, wire(), {kBroadcast});
-  alone.Launch();
-  channel.cluster().Wait();
-  EXPECT_EQ(alone.Status(), SL_TIMEOUT);
+  ScriptCall alone(channel, 2, wire(), {kBroadcast});
+  alone.RunOn({1});
+  EXPECT_EQ(alone.Status(1), SL_TIMEOUT);
   ExpectFault(channel, 1, SL_TIMEOUT, {0}, "rank 1, lane 2 of 3, round 5");
   EXPECT_EQ(channel.Fault(1).lane, 2U);
   EXPECT_EQ(channel.Fault(1).epoch, 5U);
@@ -113,13 +89,11 @@ TEST_P(Faults, AfterATimeoutARankNeitherSendsNorWaits) {
   wider.lanes = kLanes;
   ExchangeCall first(channel, {});
   ExchangeCall second(channel, wider);
-  first.Launch(0);
-  channel.cluster().Wait();
+  first.RunOn({0});
 
   // The late rank finds the first round's pack waiting, and then silence on every lane.
   first.Launch(1);
-  second.LaunchAll();
-  channel.cluster().Wait();
+  second.RunAll();
   EXPECT_TRUE(first.Delivered(1, {0, 1}, SL_OK));
   EXPECT_TRUE(second.Delivered(0, {}, SL_TIMEOUT));
   EXPECT_TRUE(second.Delivered(1, {1}, SL_TIMEOUT));
@@ -135,14 +109,12 @@ TEST_P(Faults, NextCarriesATimeoutThroughTheLaunchsLaterRounds) {
   ExchangeCall call(channel, many);
   ExchangeCall first(channel, {});
   ExchangeCall second(channel, {});
-  call.Launch(0);
-  channel.cluster().Wait();
+  call.RunOn({0});
   EXPECT_TRUE(call.Delivered(0, {}, SL_TIMEOUT));
 
   // Rank 0 sent its first round and no other, so rank 1 completes exactly one.
   first.Launch(1);
-  second.Launch(1);
-  channel.cluster().Wait();
+  second.RunOn({1});
   EXPECT_TRUE(second.Delivered(1, {1}, SL_TIMEOUT));
   EXPECT_EQ(channel.Fault(1).epoch, 1U);
 }
@@ -161,24 +133,24 @@ TEST_P(Faults, AbortEndsAWaitInProgress) {
 
 TEST_P(Faults, AbortEndsALaterWait) {
   TestChannel channel = Exactly(2, kLanes);
-  ScriptCall call(channel, 1, 0, wire(), {});
+  ScriptCall call(channel, 0, wire(), {});
   sl_abort(channel.owner(1));
-  call.Launch();
-  channel.cluster().Wait();
-  EXPECT_EQ(call.Status(), SL_ABORTED);
+  call.RunOn({1});
+  EXPECT_EQ(call.Status(1), SL_ABORTED);
 }
 
 TEST_P(Faults, MisuseOnOneLaneEndsTheWaitOfAnother) {
   TestChannel channel = Exactly(2, kLanes);
-  ScriptCall waiting(channel, 0, 0, wire(), {kBroadcast});
-  ScriptCall wrong(channel, 0, 1, wire(), {Send(2)});
+  ScriptCall waiting(channel, 0, wire(), {kBroadcast});
+  ScriptCall wrong(channel, 1, wire(), {Send(2)});
+  channel.cluster().Use(0);
   Stream other = MakeStream();
-  waiting.Launch();
+  waiting.Launch(0);
   EXPECT_EQ(cudaStreamQuery(channel.cluster().stream(0)), cudaErrorNotReady);
-  wrong.Launch(other.get());
+  wrong.Launch(0, other.get());
   Must(cudaStreamSynchronize(other.get()));
   channel.cluster().Wait();
-  EXPECT_EQ(waiting.Status(), SL_BAD_PEER);
+  EXPECT_EQ(waiting.Status(0), SL_BAD_PEER);
   EXPECT_EQ(channel.Fault(0).lane, 1U);
 }
 
@@ -194,11 +166,10 @@ TEST_P(Faults, TheWrongWireFormatIsAFault) {
 
 TEST_P(Faults, AKernelWithTheWrongWireFormatSendsNothing) {
   TestChannel channel = Exactly(2, kLanes, kHastyMs);
-  ScriptCall wrong(channel, 0, 0, OtherWire(), {kBroadcast});
+  ScriptCall wrong(channel, 0, OtherWire(), {kBroadcast});
   ExchangeCall right(channel, {});
-  wrong.Launch();
-  right.Launch(1);
-  channel.cluster().Wait();
+  wrong.Launch(0);
+  right.RunOn({1});
   EXPECT_TRUE(right.Delivered(1, {1}, SL_TIMEOUT));
 }
 
@@ -238,11 +209,9 @@ using FaultsByRanks = RankCountTest;
 TEST_P(FaultsByRanks, LateRanksAreNamedInEveryBatch) {
   TestChannel channel = Open(1, kHastyMs);
   int last = channel.ranks() - 1;
-  std::vector<int> survivors = FirstRanks(last);
-  survivors.erase(survivors.begin() + 3);
+  std::vector<int> survivors = AllBut(channel, {3, last});
   ExchangeCall call(channel, {});
-  for (int rank : survivors) call.Launch(rank);
-  channel.cluster().Wait();
+  call.RunOn(survivors);
   for (int rank : survivors) {
     ASSERT_TRUE(call.Delivered(rank, survivors, SL_TIMEOUT));
     ExpectFault(channel, rank, SL_TIMEOUT, {3, last}, "from rank 3 " + std::to_string(last));

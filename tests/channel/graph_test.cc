@@ -1,5 +1,5 @@
 // A graph holds no epoch, so every replay sums the values that it finds.
-#include "tests/channel/kernels/reduce_graph.h"
+#include "tests/channel/kernels/reduce_call.h"
 
 namespace {
 
@@ -9,24 +9,17 @@ class Graphs : public LinkAndWireTest {
   static void ExpectReplaysSummed(const std::vector<sl_u32> &sizes) {
     constexpr size_t kReplays = 7;
     TestChannel channel = AtMost(3, 4);
-    ReduceGraph graph(channel, sizes);
-    std::vector<std::vector<ReduceCall>> replays;
-    std::vector<std::vector<ReduceCall>> eager(kReplays);
+    CallGraph graph(ReduceCalls(channel, sizes));
+    std::vector<std::vector<ReduceCall>> batches;
     for (size_t i = 0; i < kReplays; i++) {
-      replays.push_back(graph.FreshCalls());
-      while (eager[i].size() < i % 3) eager[i].emplace_back(channel, Reduction(3));
+      batches.push_back(ReduceCalls(channel, sizes));
+      batches.push_back(ReduceCalls(channel, std::vector<sl_u32>(i % 3, 3)));
     }
-
-    for (size_t i = 0; i < kReplays; i++) {
-      graph.Replay(replays[i], FirstRanks(channel.ranks()));
-      for (const ReduceCall &call : eager[i]) call.LaunchAll();
+    for (size_t i = 0; i < batches.size(); i += 2) {
+      graph.Replay(batches[i], FirstRanks(channel.ranks()));
+      for (const ReduceCall &call : batches[i + 1]) call.LaunchAll();
     }
-    channel.cluster().Wait();
-    channel.ExpectNoFault();
-    for (size_t i = 0; i < kReplays; i++) {
-      for (const ReduceCall &call : replays[i]) EXPECT_TRUE(call.Summed()) << "replay " << i;
-      for (const ReduceCall &call : eager[i]) EXPECT_TRUE(call.Summed()) << "after replay " << i;
-    }
+    for (const std::vector<ReduceCall> &calls : batches) ExpectAllRight(channel, calls);
   }
 };
 

@@ -11,9 +11,8 @@ void ExpectSummedWithZeros(const TestChannel &channel, const std::vector<sl_pack
   reduction.threads = 128;
   reduction.input = [&packs](size_t i, int rank) { return rank == 0 ? packs[i] : sl_pack{}; };
   ReduceCall call(channel, reduction);
-  call.LaunchAll();
-  channel.cluster().Wait();
-  EXPECT_TRUE(call.Summed()) << Name(type);
+  call.RunAll();
+  EXPECT_TRUE(call.Right()) << Name(type);
 }
 
 using Payloads = LinkAndWireTest;

@@ -6,46 +6,32 @@ namespace {
 
 constexpr sl_u32 kPacks = 6;
 
+void LaunchEarly(const ReduceCall &call, int rank, bool waits) {
+  Reduce args = call.args(rank);
+  args.dependent = waits;
+  call.LaunchWith(rank, args, nullptr, /*early=*/true);
+}
+
 class DependentLaunch : public LinkAndWireTest {
  protected:
-  void SetUp() override {
-    UseFirstGpu();
-    int major = 0;
-    Must(cudaDeviceGetAttribute(&major, cudaDevAttrComputeCapabilityMajor, 0));
-    if (major < 9) Skip("needs sm_90");
-  }
-
-  static void LaunchEarly(const TestChannel &channel, int rank, Shape shape, Reduce args) {
-    cudaLaunchAttribute early = {};
-    early.id = cudaLaunchAttributeProgrammaticStreamSerialization;
-    early.val.programmaticStreamSerializationAllowed = 1;
-    cudaLaunchConfig_t config = {
-        shape.blocks, shape.threads, 0, channel.cluster().stream(rank), &early, 1};
-    void *parameter = &args;
-    channel.cluster().Use(rank);
-    Must(cudaLaunchKernelExC(&config, reinterpret_cast<const void *>(ReduceKernel(wire())),
-                             &parameter));
-  }
+  void SetUp() override { NeedPdl(); }
 
   // The call's input reaches the consumer only through a producer.
   static testing::AssertionResult SumsWhatIsProduced(bool waits) {
     TestChannel channel = AtMost(2, kPacks);
-    const Cluster &cluster = channel.cluster();
     ReduceCall call(channel, Reduction(kPacks));
-    std::vector<DeviceArray<sl_pack>> produced;
-    for (int rank = 0; rank < channel.ranks(); rank++) {
-      cluster.Fit(rank, ProduceKernel(), 1, kPacks);
-      produced.emplace_back(kPacks);
+    KernelCall producer(channel, ProduceKernel());
+    for (int rank : call.everyone()) {
+      producer.Prepare(rank, 1, kPacks);
+      producer.args(rank) = {call.args(rank).in, producer.BlankArray<sl_pack>(kPacks), kPacks};
+      call.args(rank).in = producer.args(rank).to;
     }
-    for (int rank = 0; rank < channel.ranks(); rank++) {
-      Reduce args = call.Args(rank);
-      cluster.Launch(rank, ProduceKernel(), {1, kPacks}, {args.in, produced[rank].get(), kPacks});
-      args.in = produced[rank].get();
-      args.dependent = waits;
-      LaunchEarly(channel, rank, call.shape(rank), args);
+    for (int rank : call.everyone()) {
+      producer.Launch(rank);
+      LaunchEarly(call, rank, waits);
     }
-    cluster.Wait();
-    return call.Summed();
+    channel.cluster().Wait();
+    return call.Right();
   }
 };
 
@@ -62,17 +48,11 @@ TEST_P(DependentLaunch, DISABLED_AConsumerThatDoesNotWaitMissesIt) {
 
 TEST_P(DependentLaunch, CallsThatTriggerAtOnceEachGetTheirOwnEpoch) {
   TestChannel channel = AtMost(2, 4);
-  std::vector<ReduceCall> calls;
-  while (calls.size() < 8) calls.emplace_back(channel, Reduction(kPacks));
+  std::vector<ReduceCall> calls = ReduceCalls(channel, std::vector(8, kPacks));
   for (const ReduceCall &call : calls) {
-    for (int rank = 0; rank < channel.ranks(); rank++) {
-      Reduce args = call.Args(rank);
-      args.dependent = true;
-      LaunchEarly(channel, rank, call.shape(rank), args);
-    }
+    for (int rank : call.everyone()) LaunchEarly(call, rank, true);
   }
-  channel.cluster().Wait();
-  for (const ReduceCall &call : calls) EXPECT_TRUE(call.Summed());
+  ExpectAllRight(channel, calls);
 }
 
 INSTANTIATE_TEST_SUITE_P(, DependentLaunch, LinkAndWireTest::Params(), ByName());

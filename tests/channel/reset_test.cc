@@ -1,7 +1,6 @@
 // sl_reset drops ranks, takes them back and clears faults, and sl_live shows who is in.
 #include "tests/channel/kernels/exchange_call.h"
 #include "tests/channel/kernels/poll_call.h"
-#include "tests/channel/kernels/reduce_graph.h"
 
 namespace {
 
@@ -10,16 +9,14 @@ constexpr sl_u32 kLanes = 3;
 // Sums over these ranks, for enough rounds to reuse both stages.
 void ExpectSums(const TestChannel &channel, const std::vector<int> &live) {
   ReduceCall call(channel, Reduction((3 * kLanes) + 1));
-  call.LaunchOn(live);
-  channel.cluster().Wait();
-  EXPECT_TRUE(call.Summed(live));
+  call.RunOn(live);
+  EXPECT_TRUE(call.Right(live));
   for (int rank : live) EXPECT_EQ(channel.Fault(rank).status, SL_OK);
 }
 
 void ExpectLive(const TestChannel &channel, const std::vector<int> &live) {
   PollCall call(channel);
-  call.LaunchOn(live);
-  channel.cluster().Wait();
+  call.RunOn(live);
   for (int rank : live) {
     EXPECT_EQ(Members(call.Result(rank).live), live);
     EXPECT_EQ(call.Received(rank), live);
@@ -29,8 +26,7 @@ void ExpectLive(const TestChannel &channel, const std::vector<int> &live) {
 // Lets the others time out on the silent rank.
 void Lose(const TestChannel &channel, int silent) {
   ReduceCall call(channel, Reduction(kLanes));
-  call.LaunchOn(AllBut(channel, {silent}));
-  channel.cluster().Wait();
+  call.RunOn(AllBut(channel, {silent}));
   for (int rank : AllBut(channel, {silent})) EXPECT_EQ(channel.Fault(rank).status, SL_TIMEOUT);
 }
 
@@ -38,10 +34,7 @@ std::vector<char> Slots(const TestChannel &channel, int rank) {
   sl_config config = Config(kLanes, channel.wire());
   size_t bytes = 0;
   Must(sl_channel_bytes(&config, channel.ranks(), &bytes));
-  std::vector<char> slots(bytes);
-  channel.cluster().Use(rank);
-  Must(cudaMemcpy(slots.data(), channel[rank].impl.peers.inbox, bytes, cudaMemcpyDeviceToHost));
-  return slots;
+  return channel.Read(rank, channel[rank].impl.peers.inbox, bytes);
 }
 
 using Reset = LinkAndWireTest;
@@ -64,8 +57,7 @@ TEST_P(Reset, PacksFromBeforeItAreNeverAccepted) {
   Lose(channel, 1);
   ResetTo(channel, {0, 1});
   PollCall alone(channel);
-  alone.LaunchOn({1});
-  channel.cluster().Wait();
+  alone.RunOn({1});
   EXPECT_EQ(alone.Received(1), std::vector{1});
 }
 
@@ -77,9 +69,8 @@ TEST_P(Reset, NothingIsSentToADroppedRank) {
   to_all.rounds = 3;
   to_all.sends = [](int, int) { return true; };
   ExchangeCall sends(channel, to_all);
-  for (int rank : {0, 2}) sends.Launch(rank);
-  channel.cluster().Wait();
-  for (int rank : {0, 2}) EXPECT_TRUE(sends.Delivered(rank, {0, 2}, SL_OK));
+  sends.RunOn({0, 2});
+  EXPECT_TRUE(sends.Right({0, 2}));
   ExpectSums(channel, {0, 2});
   EXPECT_TRUE(Slots(channel, 1) == before);
 }
@@ -92,13 +83,12 @@ TEST_P(Reset, OneRankMayGoOnAlone) {
 
 TEST_P(Reset, CapturedGraphsStayValid) {
   TestChannel channel = Exactly(3, kLanes);
-  ReduceGraph graph(channel, {2 * kLanes});
+  CallGraph graph(ReduceCalls(channel, {2 * kLanes}));
   for (const std::vector<int> &live : {std::vector{0, 1, 2}, {1, 2}, {0, 2}, {0, 1, 2}}) {
-    std::vector<ReduceCall> calls = graph.FreshCalls();
+    std::vector<ReduceCall> calls = ReduceCalls(channel, {2 * kLanes});
     ResetTo(channel, live);
     graph.Replay(calls, live);
-    channel.cluster().Wait();
-    EXPECT_TRUE(calls[0].Summed(live));
+    ExpectAllRight(channel, calls, live);
   }
 }
 
@@ -106,8 +96,7 @@ TEST_P(Reset, ClearsAnAbortAndItsRecord) {
   TestChannel channel = Exactly(2, kLanes, kHastyMs);
   ReduceCall aborted(channel, Reduction(kLanes));
   sl_abort(channel.owner(0));
-  aborted.Launch(0);
-  channel.cluster().Wait();
+  aborted.RunOn({0});
   ASSERT_EQ(channel.Fault(0).status, SL_ABORTED);
 
   ResetTo(channel, {0, 1});
@@ -121,15 +110,14 @@ TEST_P(Reset, ALaterFaultNamesOnlyItsOwnRank) {
   Lose(channel, 1);
   ResetTo(channel, {0, 1, 2});
   Lose(channel, 2);
-  EXPECT_EQ(Members(channel.Fault(0).missing), std::vector{2});
+  EXPECT_EQ(channel.Missing(0), std::vector{2});
 }
 
 TEST_P(Reset, RefusesBadArgumentsAndChangesNothing) {
   TestChannel channel = Exactly(2, kLanes);
   ExpectSums(channel, {0, 1});
   auto expect_refused = [](const sl_owner *owner, const std::vector<int> &live, const char *cause) {
-    EXPECT_EQ(sl_reset(owner, SetOf(live)), SL_INVALID);
-    EXPECT_TRUE(Mentions(sl_last_error(), cause));
+    EXPECT_TRUE(FailsWith(sl_reset(owner, SetOf(live)), SL_INVALID, cause));
   };
   sl_owner empty = {};
   expect_refused(nullptr, {0}, "no channel");
@@ -154,8 +142,7 @@ TEST_P(Reset, LiveIsEmptyOnAFaultedChannel) {
   TestChannel channel = Exactly(2, kLanes, kHastyMs);
   Lose(channel, 1);
   PollCall call(channel);
-  call.LaunchOn({0});
-  channel.cluster().Wait();
+  call.RunOn({0});
   EXPECT_EQ(Members(call.Result(0).live), std::vector<int>{});
   EXPECT_EQ(call.Result(0).status, SL_TIMEOUT);
 }

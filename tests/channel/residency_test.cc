@@ -23,18 +23,14 @@ TEST_P(Residency, AGridForHalfTheMultiprocessorsFinishesWhileTheOtherHalfIsHeld)
   TestChannel second(cluster, wire(), reduction.packs);
   const std::array<ReduceCall, 2> calls = {ReduceCall(first, reduction),
                                            ReduceCall(second, reduction)};
-  std::vector<Stream> others;
-  for (int rank : {0, 1}) {
-    cluster.Use(rank);
-    others.push_back(MakeStream());
-  }
+  std::vector<Stream> others = cluster.MakeStreams();
 
   for (int rank : {0, 1}) calls[rank].Launch(rank);
   for (int rank : {0, 1}) ExpectWaiting(first, rank);
   for (int rank : {0, 1}) calls[1 - rank].Launch(rank, others[rank].get());
   cluster.Wait();
   for (const Stream &stream : others) Must(cudaStreamSynchronize(stream.get()));
-  for (const ReduceCall &call : calls) EXPECT_TRUE(call.Summed());
+  for (const ReduceCall &call : calls) EXPECT_TRUE(call.Right());
 }
 
 INSTANTIATE_TEST_SUITE_P(, Residency, LinkAndWireTest::Params(), ByName());

@@ -1,6 +1,6 @@
 // Every way of reusing a slot, in a run that is short enough to repeat for thousands of seeds.
 #include "tests/channel/kernels/exchange_call.h"
-#include "tests/channel/kernels/reduce_graph.h"
+#include "tests/channel/kernels/reduce_call.h"
 
 namespace {
 
@@ -36,9 +36,9 @@ TEST_P(Stress, RoundsReplaysAndOneWaySendsKeepTheirOwnData) {
   TestChannel channel = Exactly(2, kLanes);
   ExchangeCall lookalikes(channel, Lookalikes());
   ExchangeCall one_way(channel, OneWay());
-  ReduceGraph graph(channel, {kLanes + 1});
-  const std::array<std::vector<ReduceCall>, 3> replays = {graph.FreshCalls(), graph.FreshCalls(),
-                                                          graph.FreshCalls()};
+  auto fresh = [&] { return ReduceCalls(channel, {kLanes + 1}); };
+  CallGraph graph(fresh());
+  const std::array<std::vector<ReduceCall>, 3> replays = {fresh(), fresh(), fresh()};
   graph.Replay(replays[0], {0, 1});
   graph.Replay(replays[1], {0, 1});
   lookalikes.LaunchAll();
@@ -47,9 +47,9 @@ TEST_P(Stress, RoundsReplaysAndOneWaySendsKeepTheirOwnData) {
   channel.cluster().Wait();
 
   channel.ExpectNoFault();
-  EXPECT_TRUE(lookalikes.Delivered());
-  EXPECT_TRUE(one_way.Delivered());
-  for (const std::vector<ReduceCall> &calls : replays) EXPECT_TRUE(calls[0].Summed());
+  EXPECT_TRUE(lookalikes.Right());
+  EXPECT_TRUE(one_way.Right());
+  for (const std::vector<ReduceCall> &calls : replays) EXPECT_TRUE(calls[0].Right());
 }
 
 INSTANTIATE_TEST_SUITE_P(, Stress, LinkAndWireTest::Params(), ByName());

@@ -2,7 +2,7 @@
 #include <cmath>
 
 #include "tests/channel/kernels/exchange.h"
-#include "tests/support/test_channel.h"
+#include "tests/support/call.h"
 
 namespace {
 
@@ -13,26 +13,19 @@ using Input = std::function<sl_pack(int rank, sl_u32 lane)>;
 template <class Args, class Fill>
 void ExpectOnEveryRank(const TestChannel &channel, Kernel<Args> kernel, const Input &input,
                        const std::vector<sl_pack> &want, Fill fill) {
-  const Cluster &cluster = channel.cluster();
   auto lanes = static_cast<sl_u32>(want.size());
-  std::vector<DeviceArray<sl_pack>> in;
-  std::vector<DeviceArray<sl_pack>> out;
-  std::vector<Args> args;
-  Shape shape;
-  for (int rank = 0; rank < cluster.ranks(); rank++) {
-    shape = cluster.Fit(rank, kernel, (lanes + 31) / 32, 32);
+  KernelCall call(channel, kernel);
+  for (int rank : call.everyone()) {
     std::vector<sl_pack> packs(lanes);
     for (sl_u32 lane = 0; lane < lanes; lane++) packs[lane] = input(rank, lane);
-    args.push_back(
-        fill(channel[rank], in.emplace_back(packs).get(), out.emplace_back(lanes).get()));
+    call.Prepare(rank, (lanes + 31) / 32, 32);
+    call.args(rank) =
+        fill(channel[rank], call.ArrayOf(packs), call.template BlankArray<sl_pack>(lanes));
   }
-  for (int rank = 0; rank < cluster.ranks(); rank++)
-    cluster.Launch(rank, kernel, shape, args[rank]);
-  cluster.Wait();
+  call.RunAll();
   channel.ExpectNoFault();
-  for (int rank = 0; rank < cluster.ranks(); rank++) {
-    ASSERT_EQ(out[rank].Read(), want) << "on rank " << rank;
-  }
+  for (int rank : call.everyone())
+    ASSERT_EQ(call.Read(rank, &Args::out), want) << "on rank " << rank;
 }
 
 // Empty weights are passed as null.

@@ -3,7 +3,7 @@
 
 #include <cmath>
 
-#include "tests/support/test_channel.h"
+#include "tests/support/call.h"
 
 namespace {
 
@@ -16,39 +16,29 @@ void ExpectRouted(const TestChannel &channel, sl_form form, const std::vector<in
   std::vector<sl_u32> routes(count);
   for (size_t i = 0; i < count; i++) routes[i] = Hash(i, form);
 
-  struct Rank {
-    Shape shape;
-    DeviceArray<float> in, out;
-    DeviceArray<sl_u32> routes;
-  };
-  std::vector<Rank> ranks;
+  KernelCall call(channel, RoutingKernel());
   for (int rank : live) {
     std::vector<float> in(chunks * count);
     for (size_t i = 0; i < in.size(); i++) in[i] = Input(rank, i);
-    Shape shape =
-        channel.cluster().Fit(rank, RoutingKernel(), 1 + (rank % 3), TileThreads(channel.ranks()));
-    ranks.push_back({shape, DeviceArray(in), DeviceArray<float>(count), DeviceArray(routes)});
+    call.Prepare(rank, 1 + (rank % 3), TileThreads(channel.ranks()));
+    call.args(rank) = {
+        channel[rank], form, call.ArrayOf(in), call.ArrayOf(routes), call.BlankArray<float>(count),
+        count};
   }
-  for (size_t n = 0; n < live.size(); n++) {
-    const Rank &mine = ranks[n];
-    channel.cluster().Launch(
-        live[n], RoutingKernel(), mine.shape,
-        {channel[live[n]], form, mine.in.get(), mine.routes.get(), mine.out.get(), count});
-  }
-  channel.cluster().Wait();
+  call.RunOn(live);
   channel.ExpectNoFault();
 
-  for (size_t n = 0; n < live.size(); n++) {
-    std::vector<float> out = ranks[n].out.Read();
+  for (int rank : live) {
+    std::vector<float> out = call.Read(rank, &Routing::out);
     for (size_t i = 0; i < count; i++) {
       float sum = 0;
       for (int source : live) {
-        float term = Input(source, (chunks == 1 ? 0 : live[n] * count) + i);
+        float term = Input(source, (chunks == 1 ? 0 : rank * count) + i);
         if (Selects(routes[i], source % 32))
           sum = std::fma(static_cast<float>(source + 1), term, sum);
       }
       ASSERT_TRUE(SameFloat(out[i], sum + static_cast<float>(i)))
-          << "element " << i << " of rank " << live[n];
+          << "element " << i << " of rank " << rank;
     }
   }
 }
@@ -94,18 +84,16 @@ TEST(TwoChannels, MayOverlapTheirTilesButAbove8RanksNotTheirWaits) {
   std::fill(want.begin() + kCount, want.end(), 2000 * kRanks);
   DeviceArray table(weights);
   for (bool interleaved : {false, false, false, true}) {
-    std::vector<DeviceArray<float>> data;
-    data.reserve(kRanks);
-    for (int rank = 0; rank < kRanks; rank++) data.emplace_back(input);
-    Shape shape = cluster.Fit(0, PairKernel(), 1, TileThreads(kRanks));
-    for (int rank = 0; rank < kRanks; rank++)
-      cluster.Launch(
-          rank, PairKernel(), shape,
-          {first[rank], second[rank], table.get(), interleaved, data[rank].get(), kCount});
-    cluster.Wait();
+    KernelCall call(first, PairKernel());
+    for (int rank = 0; rank < kRanks; rank++) {
+      call.Prepare(rank, 1, TileThreads(kRanks));
+      call.args(rank) = {first[rank], second[rank],        table.get(),
+                         interleaved, call.ArrayOf(input), kCount};
+    }
+    call.RunAll();
     for (int rank = 0; rank < kRanks; rank++) {
       EXPECT_EQ(first.Fault(rank).status, interleaved ? SL_BAD_ORDER : SL_OK);
-      EXPECT_EQ(data[rank].Read(), interleaved ? input : want);
+      EXPECT_EQ(call.Read(rank, &Pair::data), interleaved ? input : want);
     }
   }
 }
@@ -119,7 +107,6 @@ class Mistakes : public testing::Test {
 
   static void ExpectFault(sl_status status, const std::string &words, const Spoil &spoil,
                           sl_config config = WithTiles(Config(0), 2), int launches = 1) {
-    SCOPED_TRACE(words);
     TestChannel channel(Cluster(Link::kLoopback, 1), config);
     std::vector<float> input(kCount, 3);
     DeviceArray data(input);
@@ -128,10 +115,7 @@ class Mistakes : public testing::Test {
     spoil(walk, shape);
     for (; launches > 0; launches--) channel.cluster().Launch(0, WalkKernel(), shape, walk);
     channel.cluster().Wait();
-    EXPECT_EQ(channel.Fault(0).status, status);
-    if (status != SL_OK) {
-      EXPECT_TRUE(Mentions(sl_last_error(), words));
-    }
+    EXPECT_TRUE(channel.Faulted(0, status, words));
     EXPECT_EQ(data.Read(), input);
   }
 

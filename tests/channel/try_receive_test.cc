@@ -12,14 +12,13 @@ void ExpectRefusedThenReceived(const TestChannel &channel, bool waits) {
   PollCall call(channel, late, kEarlyTries, waits);
   ReduceCall after(channel, Reduction(8));
   call.LaunchOn(everyone);
-  after.LaunchAll();
-  channel.cluster().Wait();
+  after.RunAll();
   for (int rank : everyone) {
     EXPECT_EQ(call.Result(rank).refused, rank == late ? 0 : kEarlyTries);
     EXPECT_EQ(call.Result(rank).status, SL_OK);
     EXPECT_EQ(call.Received(rank), everyone);
   }
-  EXPECT_TRUE(after.Summed());
+  EXPECT_TRUE(after.Right());
 }
 
 using TryReceive = LinkAndWireTest;
@@ -37,12 +36,11 @@ TEST_P(TryReceive, WorksOnALaterBatch) { ExpectRefusedThenReceived(Exactly(10, 2
 TEST_P(TryReceive, ALoopEndsAtTheDeadlineAndNamesTheSilentRank) {
   TestChannel channel = Exactly(3, 2, kHastyMs);
   PollCall call(channel);
-  call.LaunchOn({0, 2});
-  channel.cluster().Wait();
+  call.RunOn({0, 2});
   for (int rank : {0, 2}) {
     EXPECT_EQ(call.Result(rank).status, SL_TIMEOUT);
     EXPECT_EQ(call.Received(rank), (std::vector{0, 2}));
-    EXPECT_EQ(Members(channel.Fault(rank).missing), std::vector{1});
+    EXPECT_EQ(channel.Missing(rank), std::vector{1});
   }
 }
 
@@ -54,7 +52,7 @@ TEST_P(TryReceive, ALoopEndsOnAbort) {
   sl_abort(channel.owner(0));
   channel.cluster().Wait();
   EXPECT_EQ(call.Result(0).status, SL_ABORTED);
-  EXPECT_EQ(Members(channel.Fault(0).missing), std::vector{1});
+  EXPECT_EQ(channel.Missing(0), std::vector{1});
 }
 
 INSTANTIATE_TEST_SUITE_P(, TryReceive, LinkAndWireTest::Params(), ByName());

@@ -29,8 +29,7 @@ class TornPack : public testing::TestWithParam<sl_wire> {
       Upload(slot + (row * size_t{SL_IMPL_ROW_BYTES}) + (w * bytes % SL_PACK_BYTES),
              word_and_epoch.data(), bytes);
     }
-    call.Launch(0);
-    channel.cluster().Wait();
+    call.RunOn({0});
     return call.Delivered(0, sources, status);
   }
 };

@@ -40,7 +40,7 @@ Call DrawRouter(const TestChannel &channel) {
   auto call = std::make_shared<RouteCall>(channel, job);
   auto check = [call, want = Reference(job)](int rank) {
     Routed got = call->Result(rank);
-    if (got.status == SL_OK) call->ExpectOn({rank}, want);
+    if (got.status == SL_OK) return call->Gave(rank, want);
     for (size_t i = 0; i < got.out.size(); i++) {
       if (got.out[i] != want.out[i] && got.out[i] != 0)
         return testing::AssertionFailure() << "byte " << i << " of the router's output is wrong";

@@ -17,11 +17,7 @@ Job WithoutDroppedRank(Job job) {
 void ExpectRoutedWithoutDroppedRank(const TestChannel &channel, const Job &job) {
   std::vector<int> live = AllBut(channel, {kDropped});
   RouteCall call(channel, job);
-  if (job.router.policy == SL_DROP_RANK || job.router.policy == SL_DROP_ALL) {
-    for (int rank : live) call.Scan(rank);
-  }
-  for (int rank : live) call.Route(rank);
-  channel.cluster().Wait();
+  call.RunOn(live);
 
   Routed want = Reference(WithoutDroppedRank(job));
   for (int rank : live) {

@@ -2,7 +2,6 @@
 //
 // Each test's name ends in its seed. --gtest_random_seed=N adds 1000 * N to them all.
 #include <random>
-#include <variant>
 
 #include "tests/channel/kernels/exchange_call.h"
 #include "tests/channel/kernels/reduce_call.h"
@@ -29,9 +28,7 @@ class Dice {
   std::mt19937 engine_;
 };
 
-using Call = std::variant<RouteCall, ReduceCall, ExchangeCall>;
-
-RouteCall DrawRoute(Dice &dice, const TestChannel &channel) {
+std::unique_ptr<Call> DrawRoute(Dice &dice, const TestChannel &channel) {
   sl_type type = dice.Type();
   auto policy = static_cast<sl_policy>(dice.Between(SL_DROP_VALUE, SL_DROP_ALL));
   size_t count = dice.Between(0, 3 * channel[0].lanes * sl_elements(type));
@@ -48,10 +45,10 @@ RouteCall DrawRoute(Dice &dice, const TestChannel &channel) {
   job.in_skew = size_t{dice.Between(0, 3)} * sl_type_bytes(type);
   job.out_skew = size_t{dice.Between(0, 3)} * sl_type_bytes(type);
   job.shapes = {{dice.Blocks(), dice.Threads()}, {dice.Blocks(), dice.Threads()}};
-  return {channel, job};
+  return std::make_unique<RouteCall>(channel, job);
 }
 
-ReduceCall DrawSum(Dice &dice, const TestChannel &channel) {
+std::unique_ptr<Call> DrawSum(Dice &dice, const TestChannel &channel) {
   Reduction reduction(dice.Between(0, 3 * channel[0].lanes));
   reduction.type = dice.Type();
   reduction.in_place = dice.Flip();
@@ -60,11 +57,11 @@ ReduceCall DrawSum(Dice &dice, const TestChannel &channel) {
   reduction.input = [salt = dice.Between(0, 1000000), type = reduction.type](size_t i, int rank) {
     return OrdinaryPack(Hash(salt, i, rank), type);
   };
-  return {channel, reduction};
+  return std::make_unique<ReduceCall>(channel, reduction);
 }
 
 // Sends between drawn pairs, or from one rank to another that alone receives.
-ExchangeCall DrawSends(Dice &dice, const TestChannel &channel, bool one_way) {
+std::unique_ptr<Call> DrawSends(Dice &dice, const TestChannel &channel, bool one_way) {
   Traffic traffic;
   traffic.lanes = dice.Between(0, channel[0].lanes);
   traffic.rounds = static_cast<int>(dice.Between(1, 4));
@@ -83,19 +80,15 @@ ExchangeCall DrawSends(Dice &dice, const TestChannel &channel, bool one_way) {
     traffic.sends = [from, to](int source, int peer) { return source == from && peer == to; };
     traffic.batches = [to](int rank) { return rank == to ? SL_MAX_RANKS : 0; };
   }
-  return {channel, traffic};
+  return std::make_unique<ExchangeCall>(channel, traffic);
 }
 
-Call DrawCall(Dice &dice, const TestChannel &channel) {
+std::unique_ptr<Call> DrawCall(Dice &dice, const TestChannel &channel) {
   unsigned kind = dice.Between(0, 3);
   if (kind == 0) return DrawRoute(dice, channel);
   if (kind == 1) return DrawSum(dice, channel);
   return DrawSends(dice, channel, kind == 3);
 }
-
-void ExpectRight(const RouteCall &call) { call.ExpectReference(); }
-void ExpectRight(const ReduceCall &call) { EXPECT_TRUE(call.Summed()); }
-void ExpectRight(const ExchangeCall &call) { EXPECT_TRUE(call.Delivered()); }
 
 using Property = testing::TestWithParam<std::tuple<Link, int>>;
 
@@ -110,16 +103,15 @@ TEST_P(Property, DrawnCallsMatchTheHost) {
             << '\n';
 
   TestChannel channel(Cluster(link, ranks), wire, lanes);
-  std::vector<Call> calls;
+  std::vector<std::unique_ptr<Call>> calls;
   for (unsigned left = dice.Between(3, 8); left > 0; left--) {
     calls.push_back(DrawCall(dice, channel));
   }
-  for (const Call &call : calls) std::visit([](const auto &drawn) { drawn.LaunchAll(); }, call);
+  for (const auto &call : calls) call->LaunchAll();
   channel.cluster().Wait();
   channel.ExpectNoFault();
-  for (size_t i = 0; i < calls.size() && !HasFailure(); i++) {
-    SCOPED_TRACE(testing::Message() << "seed " << seed << ", call " << i);
-    std::visit([](const auto &drawn) { ExpectRight(drawn); }, calls[i]);
+  for (size_t i = 0; i < calls.size(); i++) {
+    ASSERT_TRUE(calls[i]->Right()) << "seed " << seed << ", call " << i;
   }
 }
 

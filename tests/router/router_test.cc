@@ -46,8 +46,7 @@ std::vector<float> Floats(const Routed &routed, sl_type type) {
 // The last rank's result.
 Routed RouteOnce(const TestChannel &channel, const Job &job) {
   RouteCall call(channel, job);
-  call.LaunchAll();
-  channel.cluster().Wait();
+  call.RunAll();
   return call.Result(channel.ranks() - 1);
 }
 
@@ -262,8 +261,7 @@ TEST_P(Router, AfterAFaultTheOutputCoversWhoArrivedAndTelemetrySaysSo) {
   Job job(2, 6, SL_F32, SL_DROP_VALUE);
   for (int i = 0; i < 6; i++) job.Set(0, i, static_cast<float>(i + 1));
   RouteCall call(channel, job);
-  call.Route(0);
-  channel.cluster().Wait();
+  call.RunOn({0});
 
   // The second pack's round follows the fault, and receives from nobody.
   Routed got = call.Result(0);
@@ -272,7 +270,7 @@ TEST_P(Router, AfterAFaultTheOutputCoversWhoArrivedAndTelemetrySaysSo) {
   EXPECT_EQ(got.telemetry.faulted, 6U);
   EXPECT_EQ(got.telemetry.bad_per_rank[1], 0U);
   EXPECT_FALSE(sl_integrity(&got.telemetry));
-  EXPECT_EQ(Members(channel.Fault(0).missing), std::vector<int>{1});
+  EXPECT_EQ(channel.Missing(0), std::vector<int>{1});
 }
 
 TEST_P(Router, AScanDoesNotCallASilentRankClean) {
@@ -285,16 +283,15 @@ TEST_P(Router, AScanDoesNotCallASilentRankClean) {
 }
 
 TEST_P(Router, APolicyThatNeedsAScanFaultsWithoutAPlaceForItsVerdict) {
-  for (auto step : {&RouteCall::Scan, &RouteCall::Route}) {
+  for (bool scans : {true, false}) {
     TestChannel channel = AtMost(2, 1);
     Job job(channel.ranks(), 3, SL_F32, SL_DROP_ALL);
     job.clean = false;
     RouteCall call(channel, job);
-    (call.*step)(0);
+    scans ? call.Scan(0) : call.Launch(0);
     channel.cluster().Wait();
     EXPECT_EQ(call.Result(0).status, SL_INVALID);
-    EXPECT_EQ(channel.Fault(0).status, SL_INVALID);
-    EXPECT_TRUE(Mentions(sl_last_error(), "router.clean"));
+    EXPECT_TRUE(channel.Faulted(0, SL_INVALID, "router.clean"));
   }
 }
 

@@ -97,10 +97,10 @@ TEST(ADroppedRank, IsLeftOutOfTheTiledRoutersSumsAndCounts) {
         job.Spoil(1, 5);
         job.router.mean = true;
         RouteCall call(channel, job);
-        call.LaunchOn(live);
-        channel.cluster().Wait();
+        call.RunOn(live);
         job.ranks--;
-        call.ExpectOn(live, Reference(job));
+        Routed want = Reference(job);
+        for (int rank : live) ASSERT_TRUE(call.Gave(rank, want)) << "rank " << rank;
       }
     }
   }
@@ -108,17 +108,15 @@ TEST(ADroppedRank, IsLeftOutOfTheTiledRoutersSumsAndCounts) {
 
 TEST(ALateRank, LeavesTheTiledRouterZerosAndTelemetrySaysSo) {
   for (sl_algorithm algorithm : kShots) {
-    TestChannel channel(Cluster(Link::kLoopback, 2),
-                        WithTiles(Config(0, SL_SENTINEL, SL_MULTICAST_AUTO, kHastyMs), 1));
+    TestChannel channel(Cluster(Link::kLoopback, 2), WithTiles(Hasty(Config(0, SL_SENTINEL)), 1));
     Job job = OnTiles(2, 1.5, SL_F32, SL_DROP_VALUE, algorithm);
     RouteCall call(channel, job);
-    call.Route(0);
-    channel.cluster().Wait();
+    call.RunOn({0});
     Routed got = call.Result(0);
     EXPECT_EQ(got.status, SL_TIMEOUT);
     EXPECT_EQ(got.out, std::vector<unsigned char>(got.out.size()));
     EXPECT_EQ(got.telemetry.faulted, job.count);
-    EXPECT_EQ(Members(channel.Fault(0).missing), std::vector{1});
+    EXPECT_EQ(channel.Missing(0), std::vector{1});
   }
 }
 
@@ -127,10 +125,8 @@ TEST(TheTiledRouter, FaultsWithoutAPlaceForTheScansVerdict) {
   Job job = OnTiles(1, 0.1, SL_F32, SL_DROP_RANK, SL_ONE_SHOT);
   job.clean = false;
   RouteCall call(channel, job);
-  call.Route(0);
-  channel.cluster().Wait();
-  EXPECT_EQ(channel.Fault(0).status, SL_INVALID);
-  EXPECT_TRUE(Mentions(sl_last_error(), "router.clean"));
+  call.RunOn({0});
+  EXPECT_TRUE(channel.Faulted(0, SL_INVALID, "router.clean"));
 }
 
 }  // namespace

@@ -7,7 +7,7 @@ constexpr int kDelayLoads = 100;
 }  // namespace
 
 ExchangeCall::ExchangeCall(const TestChannel &channel, Traffic traffic)
-    : channel_(&channel), traffic_(std::move(traffic)) {
+    : KernelCall(channel, ExchangeKernel(channel.wire())), traffic_(std::move(traffic)) {
   static size_t calls = 0;
   if (!traffic_.payload) {
     traffic_.payload = [call = calls++](size_t row, int source, int peer) {
@@ -22,55 +22,42 @@ ExchangeCall::ExchangeCall(const TestChannel &channel, Traffic traffic)
     for (size_t i = 0; i < in.size(); i++) {
       in[i] = traffic_.payload(i / ranks, rank, static_cast<int>(i % ranks));
     }
-    Shape shape = channel.cluster().Fit(rank, ExchangeKernel(channel.wire()), traffic_.blocks,
-                                        traffic_.threads);
-    ranks_.push_back({shape, DeviceArray<sl_pack>(in),
-                      DeviceArray<Received>(Rows() * Batches(rank) * SL_BATCH),
-                      DeviceArray<sl_status>(std::vector<sl_status>(Rows(), SL_INVALID))});
+    std::vector<int> peers;
+    for (int peer = 0; peer < ranks; peer++) {
+      if (traffic_.sends && traffic_.sends(rank, peer)) peers.push_back(peer);
+    }
+    int batches = (ranks + SL_BATCH - 1) / SL_BATCH;
+    if (traffic_.batches) batches = std::min(batches, traffic_.batches(rank));
+
+    Prepare(rank, traffic_.blocks, traffic_.threads);
+    args(rank) = {channel[rank],
+                  ArrayOf(in),
+                  BlankArray<Received>(Rows() * batches * SL_BATCH),
+                  ArrayOf(std::vector(Rows(), SL_INVALID)),
+                  traffic_.lanes,
+                  traffic_.rounds,
+                  !traffic_.sends,
+                  SetOf(peers),
+                  batches,
+                  rank == traffic_.slow_rank ? kDelayLoads : 0};
   }
-}
-
-int ExchangeCall::Batches(int rank) const {
-  int all = (channel_->ranks() + SL_BATCH - 1) / SL_BATCH;
-  return traffic_.batches ? std::min(all, traffic_.batches(rank)) : all;
-}
-
-void ExchangeCall::Launch(int rank, cudaStream_t stream) const {
-  std::vector<int> peers;
-  for (int peer = 0; peer < channel_->ranks(); peer++) {
-    if (traffic_.sends && traffic_.sends(rank, peer)) peers.push_back(peer);
-  }
-  const Rank &mine = ranks_[rank];
-  Exchange args = {(*channel_)[rank],   mine.in.get(),
-                   mine.received.get(), mine.status.get(),
-                   traffic_.lanes,      traffic_.rounds,
-                   !traffic_.sends,     SetOf(peers),
-                   Batches(rank),       rank == traffic_.slow_rank ? kDelayLoads : 0};
-  channel_->cluster().Use(rank);
-  ::Launch(ExchangeKernel(channel_->wire()), mine.shape, args,
-           stream != nullptr ? stream : channel_->cluster().stream(rank));
-}
-
-void ExchangeCall::LaunchAll() const {
-  for (int rank = 0; rank < channel_->ranks(); rank++) Launch(rank);
 }
 
 sl_pack ExchangeCall::Expected(size_t row, int source, int peer) const {
   if (traffic_.sends && !traffic_.sends(source, peer)) return {};
   sl_pack pack = traffic_.payload(row, source, traffic_.sends ? peer : 0);
   for (sl_u32 &word : pack.word) {
-    if (channel_->wire() == SL_SENTINEL && word == 0xFFFFFFFF) word = 0x7FFFFFFF;
+    if (channel().wire() == SL_SENTINEL && word == 0xFFFFFFFF) word = 0x7FFFFFFF;
   }
   return pack;
 }
 
 testing::AssertionResult ExchangeCall::Delivered(int rank, const std::vector<int> &sources,
                                                  sl_status status) const {
-  channel_->cluster().Use(rank);
-  std::vector<Received> received = ranks_[rank].received.Read();
-  std::vector<sl_status> statuses = ranks_[rank].status.Read();
+  std::vector<Received> received = Read(rank, &Exchange::received);
+  std::vector<sl_status> statuses = Read(rank, &Exchange::status);
   sl_ranks present = SetOf(sources);
-  int width = Batches(rank) * SL_BATCH;
+  int width = args(rank).batches * SL_BATCH;
 
   for (size_t row = 0; row < Rows(); row++) {
     auto failure = [&] {
@@ -90,22 +77,4 @@ testing::AssertionResult ExchangeCall::Delivered(int rank, const std::vector<int
     }
   }
   return testing::AssertionSuccess();
-}
-
-testing::AssertionResult ExchangeCall::Delivered() const {
-  for (int rank = 0; rank < channel_->ranks(); rank++) {
-    testing::AssertionResult result = Delivered(rank, FirstRanks(channel_->ranks()), SL_OK);
-    if (!result) return result;
-  }
-  return testing::AssertionSuccess();
-}
-
-void ExpectDelivered(const TestChannel &channel, const std::vector<Traffic> &calls) {
-  std::vector<ExchangeCall> prepared;
-  prepared.reserve(calls.size());
-  for (const Traffic &traffic : calls) prepared.emplace_back(channel, traffic);
-  for (const ExchangeCall &call : prepared) call.LaunchAll();
-  channel.cluster().Wait();
-  channel.ExpectNoFault();
-  for (size_t i = 0; i < prepared.size(); i++) ASSERT_TRUE(prepared[i].Delivered()) << "call " << i;
 }

@@ -3,7 +3,7 @@
 #define TESTS_CHANNEL_KERNELS_EXCHANGE_CALL_H
 
 #include "tests/channel/kernels/exchange.h"
-#include "tests/support/test_channel.h"
+#include "tests/support/call.h"
 
 struct Traffic {
   sl_u32 lanes = 1;
@@ -22,41 +22,28 @@ struct Traffic {
   std::function<sl_pack(size_t row, int source, int peer)> payload;
 };
 
-class ExchangeCall {
+class ExchangeCall : public KernelCall<Exchange> {
  public:
-  // Allocates, and loads the kernel, so that launches need do neither.
   ExchangeCall(const TestChannel &channel, Traffic traffic);
-
-  // On the rank's own stream, unless given another.
-  void Launch(int rank, cudaStream_t stream = nullptr) const;
-  void LaunchAll() const;
 
   // After the kernel has finished: whether, in every round, the rank received from just these
   // sources, got what they sent, and ended with this status.
   testing::AssertionResult Delivered(int rank, const std::vector<int> &sources,
                                      sl_status status) const;
 
-  // The same for every rank, from every rank, without a fault.
-  testing::AssertionResult Delivered() const;
-
  private:
-  struct Rank {
-    Shape shape;
-    DeviceArray<sl_pack> in;
-    DeviceArray<Received> received;
-    DeviceArray<sl_status> status;
-  };
+  testing::AssertionResult RightOn(int rank, const std::vector<int> &live) const override {
+    return Delivered(rank, live, SL_OK);
+  }
 
   size_t Rows() const { return size_t{traffic_.lanes} * traffic_.rounds; }
-  int Batches(int rank) const;
   sl_pack Expected(size_t row, int source, int peer) const;
 
-  const TestChannel *channel_;
   Traffic traffic_;
-  std::vector<Rank> ranks_;
 };
 
-// Queues the calls back to back, with no wait between them, and checks each.
-void ExpectDelivered(const TestChannel &channel, const std::vector<Traffic> &calls);
+inline void ExpectDelivered(const TestChannel &channel, const std::vector<Traffic> &calls) {
+  RunAndCheck(channel, CallsFor<ExchangeCall>(channel, calls));
+}
 
 #endif

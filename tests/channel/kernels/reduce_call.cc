@@ -1,7 +1,7 @@
 #include "tests/channel/kernels/reduce_call.h"
 
 ReduceCall::ReduceCall(const TestChannel &channel, Reduction reduction)
-    : channel_(&channel), reduction_(std::move(reduction)) {
+    : KernelCall(channel, ReduceKernel(channel.wire())), reduction_(std::move(reduction)) {
   static size_t calls = 0;
   if (!reduction_.input) {
     reduction_.input = [call = calls++, type = reduction_.type](size_t i, int rank) {
@@ -11,35 +11,13 @@ ReduceCall::ReduceCall(const TestChannel &channel, Reduction reduction)
   for (int rank = 0; rank < channel.ranks(); rank++) {
     std::vector<sl_pack> in(reduction_.packs);
     for (size_t i = 0; i < in.size(); i++) in[i] = reduction_.input(i, rank);
-    Shape shape = channel.cluster().Fit(rank, ReduceKernel(channel.wire()), reduction_.blocks,
-                                        reduction_.threads);
-    ranks_.push_back({shape, DeviceArray<sl_pack>(in), DeviceArray<sl_pack>(in.size()),
-                      DeviceArray<sl_status>(std::vector<sl_status>(in.size(), SL_INVALID))});
+    Prepare(rank, reduction_.blocks, reduction_.threads);
+    sl_pack *input = ArrayOf(in);
+    sl_pack *output = reduction_.in_place ? input : BlankArray<sl_pack>(in.size());
+    args(rank) = {
+        channel[rank],    input,           output, ArrayOf(std::vector(in.size(), SL_INVALID)),
+        reduction_.packs, reduction_.type, false};
   }
-}
-
-Reduce ReduceCall::Args(int rank) const {
-  const Rank &mine = ranks_[rank];
-  sl_pack *out = reduction_.in_place ? mine.in.get() : mine.out.get();
-  return {(*channel_)[rank], mine.in.get(),   out,  mine.status.get(),
-          reduction_.packs,  reduction_.type, false};
-}
-
-void ReduceCall::Launch(int rank, cudaStream_t stream) const {
-  channel_->cluster().Use(rank);
-  ::Launch(ReduceKernel(channel_->wire()), shape(rank), Args(rank),
-           stream != nullptr ? stream : channel_->cluster().stream(rank));
-}
-
-void ReduceCall::LaunchOn(const std::vector<int> &ranks) const {
-  for (int rank : ranks) Launch(rank);
-}
-
-void ReduceCall::LaunchAll() const { LaunchOn(FirstRanks(channel_->ranks())); }
-
-std::vector<sl_status> ReduceCall::Statuses(int rank) const {
-  channel_->cluster().Use(rank);
-  return ranks_[rank].status.Read();
 }
 
 sl_pack ReduceCall::Expected(size_t i, const std::vector<int> &sources) const {
@@ -53,10 +31,10 @@ sl_pack ReduceCall::Expected(size_t i, const std::vector<int> &sources) const {
   return PackOf(sums, reduction_.type);
 }
 
-testing::AssertionResult ReduceCall::SuccessesAreSums(int rank,
-                                                      const std::vector<int> &sources) const {
+testing::AssertionResult ReduceCall::SuccessesAreRight(int rank,
+                                                       const std::vector<int> &sources) const {
   std::vector<sl_status> statuses = Statuses(rank);
-  std::vector<sl_pack> out = (reduction_.in_place ? ranks_[rank].in : ranks_[rank].out).Read();
+  std::vector<sl_pack> out = Read(rank, &Reduce::out);
   for (size_t i = 0; i < out.size(); i++) {
     if (statuses[i] != SL_OK) continue;
     testing::AssertionResult same = SameElements(out[i], Expected(i, sources), reduction_.type);
@@ -65,18 +43,9 @@ testing::AssertionResult ReduceCall::SuccessesAreSums(int rank,
   return testing::AssertionSuccess();
 }
 
-testing::AssertionResult ReduceCall::Summed(const std::vector<int> &ranks) const {
-  for (int rank : ranks) {
-    for (sl_status status : Statuses(rank)) {
-      if (status == SL_OK) continue;
-      return testing::AssertionFailure() << "rank " << rank << " has the status " << status;
-    }
-    testing::AssertionResult result = SuccessesAreSums(rank, ranks);
-    if (!result) return result;
+testing::AssertionResult ReduceCall::RightOn(int rank, const std::vector<int> &live) const {
+  for (sl_status status : Statuses(rank)) {
+    if (status != SL_OK) return testing::AssertionFailure() << "a round has the status " << status;
   }
-  return testing::AssertionSuccess();
-}
-
-testing::AssertionResult ReduceCall::Summed() const {
-  return Summed(FirstRanks(channel_->ranks()));
+  return SuccessesAreRight(rank, live);
 }

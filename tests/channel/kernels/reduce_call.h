@@ -3,7 +3,7 @@
 #define TESTS_CHANNEL_KERNELS_REDUCE_CALL_H
 
 #include "tests/channel/kernels/rounds.h"
-#include "tests/support/test_channel.h"
+#include "tests/support/call.h"
 
 struct Reduction {
   explicit Reduction(sl_u32 packs) : packs(packs) {}
@@ -18,41 +18,26 @@ struct Reduction {
   std::function<sl_pack(size_t i, int rank)> input;
 };
 
-class ReduceCall {
+class ReduceCall : public KernelCall<Reduce> {
  public:
-  // Allocates, and loads the kernel, so that launches need do neither.
   ReduceCall(const TestChannel &channel, Reduction reduction);
 
-  Reduce Args(int rank) const;
-  Shape shape(int rank) const { return ranks_[rank].shape; }
-
-  // On the rank's own stream, unless given another.
-  void Launch(int rank, cudaStream_t stream = nullptr) const;
-  void LaunchOn(const std::vector<int> &ranks) const;
-  void LaunchAll() const;
-
-  // These read what the kernel left.
-  std::vector<sl_status> Statuses(int rank) const;
+  std::vector<sl_status> Statuses(int rank) const { return Read(rank, &Reduce::status); }
 
   // Whether each pack whose round returned SL_OK is the sum over just these sources.
-  testing::AssertionResult SuccessesAreSums(int rank, const std::vector<int> &sources) const;
-
-  // Whether every round of these ranks returned SL_OK and the sum over just them.
-  testing::AssertionResult Summed(const std::vector<int> &ranks) const;
-  testing::AssertionResult Summed() const;
+  testing::AssertionResult SuccessesAreRight(int rank, const std::vector<int> &sources) const;
 
  private:
-  struct Rank {
-    Shape shape;
-    DeviceArray<sl_pack> in, out;
-    DeviceArray<sl_status> status;
-  };
-
+  testing::AssertionResult RightOn(int rank, const std::vector<int> &live) const override;
   sl_pack Expected(size_t i, const std::vector<int> &sources) const;
 
-  const TestChannel *channel_;
   Reduction reduction_;
-  std::vector<Rank> ranks_;
 };
+
+// A call for each of these sizes, in packs.
+inline std::vector<ReduceCall> ReduceCalls(const TestChannel &channel,
+                                           const std::vector<sl_u32> &sizes) {
+  return CallsFor<ReduceCall>(channel, std::vector<Reduction>(sizes.begin(), sizes.end()));
+}
 
 #endif

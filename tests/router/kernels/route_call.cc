@@ -19,6 +19,11 @@ std::vector<sl_u64> Counters(const sl_telemetry &telemetry) {
   return counters;
 }
 
+Kernel<Route> KernelFor(const Job &job, sl_wire wire) {
+  if (job.tiled) return TiledRouteKernel(job.type);
+  return job.by_pack ? RoutePackKernel() : RouteKernel(job.type, wire);
+}
+
 }  // namespace
 
 Job::Job(int ranks, size_t count, sl_type type, sl_policy policy, size_t seed)
@@ -55,97 +60,74 @@ Routed Reference(const Job &job) {
 }
 
 RouteCall::RouteCall(const TestChannel &channel, Job job)
-    : channel_(&channel), job_(std::move(job)) {
+    : KernelCall(channel, KernelFor(job, channel.wire())),
+      job_(std::move(job)),
+      want_(Reference(job_)) {
   auto bytes = static_cast<ptrdiff_t>(BytesPerRank(job_));
-  for (int rank = 0; rank < channel.ranks(); rank++) {
-    Shape shape = job_.shapes[rank % job_.shapes.size()];
-    unsigned blocks = shape.blocks.x * shape.blocks.y * shape.blocks.z;
-    unsigned threads = shape.threads.x * shape.threads.y * shape.threads.z;
-    channel.cluster().Fit(rank, ScanKernel(), blocks, threads);
-    Shape resident = channel.cluster().Fit(rank, Router(), blocks,
-                                           job_.tiled ? TileThreads(channel.ranks()) : threads);
-    if (resident.blocks.x < blocks) shape.blocks = resident.blocks;
+  for (int rank : everyone()) {
+    Shape wanted = job_.shapes[rank % job_.shapes.size()];
+    unsigned blocks = wanted.blocks.x * wanted.blocks.y * wanted.blocks.z;
+    unsigned threads = wanted.threads.x * wanted.threads.y * wanted.threads.z;
+    cluster().Fit(rank, ScanKernel(), blocks, threads);
+    Prepare(rank, blocks, job_.tiled ? TileThreads(ranks()) : threads);
+    if (shape(rank).blocks.x < blocks) wanted.blocks = shape(rank).blocks;
+    if (!job_.tiled) shape(rank) = wanted;
+    scan_shapes_.push_back(wanted);
 
+    sl_router router = job_.router;
+    if (!job_.weights.empty()) router.weights = ArrayOf(job_.weights);
+    if (job_.telemetry) router.telemetry = ArrayOf(std::vector<sl_telemetry>(1));
+    if (job_.clean) router.clean = BlankArray<sl_ranks>(1);
     auto mine = job_.in.begin() + (rank * bytes);
-    ranks_.push_back({shape, job_.tiled ? resident : shape,
-                      DeviceArray(std::vector<unsigned char>(mine, mine + bytes), job_.in_skew),
-                      DeviceArray<unsigned char>(OutputBytes(job_), job_.out_skew),
-                      DeviceArray(job_.weights), DeviceArray(std::vector<sl_telemetry>(1)),
-                      DeviceArray<sl_ranks>(1), DeviceArray(std::vector<sl_status>{SL_OK})});
+    void *in = ArrayOf(Bytes(mine, mine + bytes), job_.in_skew);
+    void *out = job_.in_place ? in : BlankArray<char>(OutputBytes(job_), job_.out_skew);
+    args(rank) = {channel[rank],
+                  router,
+                  in,
+                  out,
+                  job_.count,
+                  job_.type,
+                  job_.algorithm,
+                  ArrayOf(std::vector{SL_OK})};
   }
 }
 
-Kernel<Route> RouteCall::Router() const {
-  if (job_.tiled) return TiledRouteKernel(job_.type);
-  return job_.by_pack ? RoutePackKernel() : RouteKernel(job_.type, channel_->wire());
-}
-
-Route RouteCall::Args(int rank) const {
-  const Rank &mine = ranks_[rank];
-  sl_router router = job_.router;
-  router.weights = job_.weights.empty() ? nullptr : mine.weights.get();
-  router.telemetry = job_.telemetry ? mine.telemetry.get() : nullptr;
-  router.clean = job_.clean ? mine.clean.get() : nullptr;
-  void *out = job_.in_place ? mine.in.get() : mine.out.get();
-  return {(*channel_)[rank], router,    mine.in.get(),  out,
-          job_.count,        job_.type, job_.algorithm, mine.fault.get()};
-}
-
 void RouteCall::Scan(int rank) const {
-  channel_->cluster().Launch(rank, ScanKernel(), ranks_[rank].scan_shape, Args(rank));
-}
-
-void RouteCall::Route(int rank) const {
-  channel_->cluster().Launch(rank, Router(), ranks_[rank].shape, Args(rank));
+  cluster().Launch(rank, ScanKernel(), scan_shapes_[rank], args(rank));
 }
 
 void RouteCall::LaunchOn(const std::vector<int> &ranks) const {
   if (job_.router.policy == SL_DROP_RANK || job_.router.policy == SL_DROP_ALL) {
     for (int rank : ranks) Scan(rank);
   }
-  for (int rank : ranks) Route(rank);
+  KernelCall::LaunchOn(ranks);
 }
-
-void RouteCall::LaunchAll() const { LaunchOn(FirstRanks(channel_->ranks())); }
 
 Routed RouteCall::Result(int rank) const {
-  const Rank &mine = ranks_[rank];
-  return {(job_.in_place ? mine.in : mine.out).Read(), mine.telemetry.Read()[0],
-          mine.fault.Read()[0]};
+  Routed got = {ReadArray(rank, args(rank).out), {}, Read(rank, &Route::fault)[0]};
+  if (job_.telemetry) got.telemetry = ReadArray<sl_telemetry>(rank, args(rank).router.telemetry)[0];
+  return got;
 }
 
-std::vector<int> RouteCall::Clean(int rank) const { return Members(ranks_[rank].clean.Read()[0]); }
-
-void RouteCall::ExpectReference() const {
-  ExpectOn(FirstRanks(channel_->ranks()), Reference(job_));
+std::vector<int> RouteCall::Clean(int rank) const {
+  return Members(ReadArray<sl_ranks>(rank, args(rank).router.clean)[0]);
 }
 
-void RouteCall::ExpectOn(const std::vector<int> &ranks, const Routed &want) const {
-  for (int rank : ranks) {
-    SCOPED_TRACE(testing::Message() << "rank " << rank);
-    Routed got = Result(rank);
-    ASSERT_EQ(got.status, SL_OK);
-    size_t same =
-        std::mismatch(got.out.begin(), got.out.end(), want.out.begin()).first - got.out.begin();
-    size_t i = same / sl_type_bytes(job_.type);
-    ASSERT_EQ(same, want.out.size())
-        << "element " << i << " is " << element_get(got.out.data(), i, job_.type) << ", not "
-        << element_get(want.out.data(), i, job_.type);
-    ASSERT_EQ(Counters(got.telemetry), Counters(want.telemetry))
-        << "values, dropped, overflowed, faulted, then bad values by rank";
+testing::AssertionResult RouteCall::Gave(int rank, const Routed &want) const {
+  testing::AssertionResult failure = testing::AssertionFailure()
+                                     << job_.count << ' ' << Name(job_.type) << ", policy "
+                                     << job_.router.policy << ": ";
+  Routed got = Result(rank);
+  if (got.status != SL_OK) return failure << "status " << got.status;
+  if (got.out != want.out) {
+    size_t i =
+        (std::mismatch(got.out.begin(), got.out.end(), want.out.begin()).first - got.out.begin()) /
+        sl_type_bytes(job_.type);
+    return failure << "element " << i << " is " << element_get(got.out.data(), i, job_.type)
+                   << ", not " << element_get(want.out.data(), i, job_.type);
   }
-}
-
-void ExpectRouted(const TestChannel &channel, const std::vector<Job> &jobs) {
-  std::vector<RouteCall> calls;
-  calls.reserve(jobs.size());
-  for (const Job &job : jobs) calls.emplace_back(channel, job);
-  for (const RouteCall &call : calls) call.LaunchAll();
-  channel.cluster().Wait();
-  channel.ExpectNoFault();
-  for (size_t i = 0; i < jobs.size() && !testing::Test::HasFailure(); i++) {
-    SCOPED_TRACE(testing::Message() << "job " << i << ": " << jobs[i].count << ' '
-                                    << Name(jobs[i].type) << ", policy " << jobs[i].router.policy);
-    calls[i].ExpectReference();
-  }
+  if (Counters(got.telemetry) == Counters(want.telemetry)) return testing::AssertionSuccess();
+  return failure << "values, dropped, overflowed, faulted, then bad values by rank are "
+                 << testing::PrintToString(Counters(got.telemetry)) << ", not "
+                 << testing::PrintToString(Counters(want.telemetry));
 }

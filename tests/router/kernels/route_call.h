@@ -3,7 +3,7 @@
 #define TESTS_ROUTER_KERNELS_ROUTE_CALL_H
 
 #include "tests/router/kernels/route.h"
-#include "tests/support/test_channel.h"
+#include "tests/support/call.h"
 
 struct Job {
   // Ordinary numbers, different for each seed.
@@ -41,43 +41,32 @@ struct Routed {
 // What the host's reference makes of the job.
 Routed Reference(const Job &job);
 
-class RouteCall {
+class RouteCall : public KernelCall<Route> {
  public:
-  // Allocates, and loads the kernels, so that launches need do neither.
   RouteCall(const TestChannel &channel, Job job);
 
+  // Launch only routes. LaunchOn first scans, if the policy needs it.
   void Scan(int rank) const;
-  void Route(int rank) const;
-
-  // Scans if the policy needs it, then routes.
-  void LaunchOn(const std::vector<int> &ranks) const;
-  void LaunchAll() const;
+  void LaunchOn(const std::vector<int> &ranks) const override;
 
   // These read what the kernels left.
   Routed Result(int rank) const;
   std::vector<int> Clean(int rank) const;
-  void ExpectOn(const std::vector<int> &ranks, const Routed &want) const;
-  void ExpectReference() const;
+  testing::AssertionResult Gave(int rank, const Routed &want) const;
 
  private:
-  struct Rank {
-    Shape scan_shape, shape;
-    DeviceArray<unsigned char> in, out;
-    DeviceArray<float> weights;
-    DeviceArray<sl_telemetry> telemetry;
-    DeviceArray<sl_ranks> clean;
-    DeviceArray<sl_status> fault;
-  };
+  // The reference is that of all ranks.
+  testing::AssertionResult RightOn(int rank, const std::vector<int> &) const override {
+    return Gave(rank, want_);
+  }
 
-  Kernel<::Route> Router() const;
-  ::Route Args(int rank) const;
-
-  const TestChannel *channel_;
   Job job_;
-  std::vector<Rank> ranks_;
+  Routed want_;
+  std::vector<Shape> scan_shapes_;
 };
 
-// Queues the jobs back to back, with no wait between them, and holds each to the reference.
-void ExpectRouted(const TestChannel &channel, const std::vector<Job> &jobs);
+inline void ExpectRouted(const TestChannel &channel, const std::vector<Job> &jobs) {
+  RunAndCheck(channel, CallsFor<RouteCall>(channel, jobs));
+}
 
 #endif
