@@ -3,7 +3,7 @@
 
 #include <array>
 
-#include "tests/support/test_channel.h"
+#include "tests/support/call.h"
 
 namespace {
 
@@ -32,9 +32,30 @@ std::vector<Buffers> Expected(const std::vector<Step> &steps) {
   return all;
 }
 
-struct Outcome {
-  Buffers buffers;
-  std::vector<sl_status> status;
+class ChainCall : public KernelCall<Chain> {
+ public:
+  ChainCall(const TestChannel &channel, const std::vector<Step> &steps, int skipper = -1)
+      : KernelCall(channel, ChainKernel()) {
+    for (int rank : everyone()) {
+      Prepare(rank, kBlocks, TileThreads(kChainRanks));
+      if (shape(rank).blocks.x < kBlocks) Skip("needs two resident blocks for each rank");
+      args(rank) = {channel[rank],
+                    ArrayOf(steps),
+                    static_cast<int>(steps.size()),
+                    {ArrayOf(Start(rank)[0]), ArrayOf(Start(rank)[1])},
+                    kCount,
+                    BlankArray<sl_ranks>(1),
+                    skipper,
+                    BlankArray<sl_status>(kBlocks)};
+    }
+  }
+
+  std::vector<sl_status> Statuses(int rank) const { return Read(rank, &Chain::status); }
+
+  Buffers Result(int rank) const {
+    return {ReadArray<float>(rank, args(rank).buffer[0]),
+            ReadArray<float>(rank, args(rank).buffer[1])};
+  }
 };
 
 class Chains : public testing::TestWithParam<Link> {
@@ -45,44 +66,6 @@ class Chains : public testing::TestWithParam<Link> {
     config.switch_bytes = 1;
     return {Cluster(GetParam(), kChainRanks), config};
   }
-
-  static std::vector<Outcome> Run(const TestChannel &channel, const std::vector<Step> &steps,
-                                  int skipper = -1, int absent = -1) {
-    struct Memory {
-      DeviceArray<Step> steps;
-      DeviceArray<float> even, odd;
-      DeviceArray<sl_ranks> clean;
-      DeviceArray<sl_status> status;
-    };
-    const Cluster &cluster = channel.cluster();
-    std::vector<Memory> memory;
-    Shape shape;
-    for (int rank = 0; rank < kChainRanks; rank++) {
-      shape = cluster.Fit(rank, ChainKernel(), kBlocks, TileThreads(kChainRanks));
-      if (shape.blocks.x < kBlocks) Skip("needs two resident blocks for each rank");
-      memory.push_back({DeviceArray(steps), DeviceArray(Start(rank)[0]),
-                        DeviceArray(Start(rank)[1]), DeviceArray<sl_ranks>(1),
-                        DeviceArray<sl_status>(kBlocks)});
-    }
-    for (int rank = 0; rank < kChainRanks; rank++) {
-      const Memory &m = memory[rank];
-      Chain args = {channel[rank],
-                    m.steps.get(),
-                    static_cast<int>(steps.size()),
-                    {m.even.get(), m.odd.get()},
-                    kCount,
-                    m.clean.get(),
-                    skipper,
-                    m.status.get()};
-      if (rank != absent) cluster.Launch(rank, ChainKernel(), shape, args);
-    }
-    cluster.Wait();
-    std::vector<Outcome> outcomes;
-    outcomes.reserve(kChainRanks);
-    for (const Memory &m : memory)
-      outcomes.push_back({{m.even.Read(), m.odd.Read()}, m.status.Read()});
-    return outcomes;
-  }
 };
 
 TEST_P(Chains, EachCallTakesUpWhatTheLastOneWrote) {
@@ -92,34 +75,39 @@ TEST_P(Chains, EachCallTakesUpWhatTheLastOneWrote) {
   std::vector<Buffers> expected = Expected(steps);
   TestChannel channel = Open(kPatientMs);
   for (int launch = 0; launch < 2; launch++) {
-    std::vector<Outcome> got = Run(channel, steps);
+    ChainCall call(channel, steps);
+    call.RunAll();
     channel.ExpectNoFault();
     for (int rank = 0; rank < kChainRanks; rank++) {
-      EXPECT_EQ(got[rank].buffers, expected[rank]);
-      EXPECT_EQ(got[rank].status, std::vector(kBlocks, SL_OK));
+      EXPECT_EQ(call.Result(rank), expected[rank]);
+      EXPECT_EQ(call.Statuses(rank), std::vector(kBlocks, SL_OK));
     }
   }
 }
 
 TEST_P(Chains, ABlockThatNeverArrivesIsNamedAndAResetMendsTheBarrier) {
   TestChannel channel = Open(kHastyMs);
-  EXPECT_EQ(Run(channel, {Step::kTiled}, 1)[0].status[0], SL_TIMEOUT);
-  EXPECT_EQ(channel.Fault(0).status, SL_TIMEOUT);
-  EXPECT_TRUE(Mentions(sl_last_error(), "rank 0: a block did not reach sl_next_call"));
+  ChainCall broken(channel, {Step::kTiled}, 1);
+  broken.RunAll();
+  EXPECT_EQ(broken.Statuses(0)[0], SL_TIMEOUT);
+  EXPECT_TRUE(channel.Faulted(0, SL_TIMEOUT, "rank 0: a block did not reach sl_next_call"));
 
   ResetTo(channel, FirstRanks(kChainRanks));
   const std::vector<Step> steps = {Step::kTiled, Step::kTiled};
-  EXPECT_EQ(Run(channel, steps)[0].buffers, Expected(steps)[0]);
+  ChainCall mended(channel, steps);
+  mended.RunAll();
+  EXPECT_EQ(mended.Result(0), Expected(steps)[0]);
   channel.ExpectNoFault();
 }
 
 TEST_P(Chains, ALatePeerIsNamedThoughABlockWaitsAtTheBarrier) {
   TestChannel channel = Open(kHastyMs);
   // Only block 0 has a staging buffer.
-  Outcome got = Run(channel, {Step::kInSwitch, Step::kOneShot}, -1, 2)[0];
-  EXPECT_EQ(got.status, std::vector(kBlocks, SL_TIMEOUT));
-  EXPECT_EQ(got.buffers, Start(0));
-  EXPECT_EQ(Members(channel.Fault(0).missing), std::vector{2});
+  ChainCall call(channel, {Step::kInSwitch, Step::kOneShot});
+  call.RunOn({0, 1});
+  EXPECT_EQ(call.Statuses(0), std::vector(kBlocks, SL_TIMEOUT));
+  EXPECT_EQ(call.Result(0), Start(0));
+  EXPECT_EQ(channel.Missing(0), std::vector{2});
   EXPECT_TRUE(Mentions(sl_last_error(), "the wait passed its deadline"));
 }
 

@@ -26,7 +26,6 @@ TEST_P(Death, LeavesNoSurvivorWithAPartialSumAndACleanStatus) {
   std::vector<int> survivors = AllBut(*channel, dead);
   bool named = false;
   for (int rank : survivors) {
-    channel->cluster().Use(rank);
     for (const CollectiveCall &call : calls) EXPECT_TRUE(call.RightOrUntouched(rank));
     EXPECT_EQ(calls.back().Status(rank), SL_TIMEOUT);
     named |= Contains(channel->Fault(rank).missing, dead[0]);
@@ -36,7 +35,6 @@ TEST_P(Death, LeavesNoSurvivorWithAPartialSumAndACleanStatus) {
   ResetTo(*channel, survivors);
   afterwards.LaunchOn(survivors);
   EXPECT_EQ(WaitAndFindDead(channel->cluster()), dead);
-  channel->cluster().Use(survivors[0]);
   EXPECT_TRUE(afterwards.Right(survivors));
 }
 

@@ -21,19 +21,16 @@ TEST(Debug, AcceptsEveryAlgorithmOverSeveralPassesAndBothHalves) {
 TEST(Debug, ReportsAReceiveHalfWithNoSendHalf) {
   TestChannel channel(Cluster(Link::kLoopback, 1), SL_SENTINEL, 4);
   CollectiveCall call(channel, {Kind::kAllReduceInHalves, SL_F16, 20});
-  call.Args(0).sends = false;
-  call.Launch(0);
-  channel.cluster().Wait();
-  EXPECT_EQ(channel.Fault(0).status, SL_BAD_ORDER);
-  EXPECT_TRUE(Mentions(sl_last_error(), "had no send half"));
+  call.args(0).sends = false;
+  call.RunOn({0});
+  EXPECT_TRUE(channel.Faulted(0, SL_BAD_ORDER, "had no send half"));
 }
 
 TEST(Debug, ReportsASecondSendHalf) {
   TestChannel channel(Cluster(Link::kLoopback, 1), SL_SENTINEL, 4);
   CollectiveCall call(channel, {Kind::kAllReduceInHalves, SL_F16, 20});
-  call.Args(0).receives = false;
-  call.LaunchOn({0, 0});
-  channel.cluster().Wait();
+  call.args(0).receives = false;
+  call.RunOn({0, 0});
   EXPECT_EQ(channel.Fault(0).status, SL_LANE_BUSY);
 }
 

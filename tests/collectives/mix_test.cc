@@ -50,27 +50,15 @@ TEST_P(Sequences, GoOnWithoutADroppedRank) {
 
 // The last rank's graph is launched only when the others have had time to run ahead.
 void ExpectReplays(const TestChannel &channel, const std::vector<CollectiveJob> &jobs) {
-  const Cluster &cluster = channel.cluster();
-  std::vector<CollectiveCall> calls;
-  calls.reserve(jobs.size());
-  for (const CollectiveJob &job : jobs) calls.emplace_back(channel, job);
-
-  std::vector<Graph> graphs;
-  graphs.reserve(channel.ranks());
-  for (int rank = 0; rank < channel.ranks(); rank++) {
-    graphs.push_back(cluster.Capture(rank, [&] {
-      for (const CollectiveCall &call : calls) call.Launch(rank);
-    }));
-  }
+  CallGraph graph(CallsFor<CollectiveCall>(channel, jobs));
+  std::vector<CollectiveCall> &calls = graph.calls();
   for (unsigned replay = 0; replay < 3; replay++) {
     for (size_t i = 0; i < calls.size(); i++) calls[i].Refill(Hash(replay, i));
     for (int rank = 0; rank < channel.ranks(); rank++) {
       if (rank > 0 && rank == channel.ranks() - 1) ExpectWaiting(channel, 0);
-      cluster.Use(rank);
-      Must(cudaGraphLaunch(graphs[rank].get(), cluster.stream(rank)));
+      graph.Launch(rank);
     }
-    cluster.Wait();
-    for (const CollectiveCall &call : calls) ASSERT_TRUE(call.Right()) << "replay " << replay;
+    ASSERT_NO_FATAL_FAILURE(ExpectAllRight(channel, calls)) << "replay " << replay;
   }
 }
 

@@ -11,15 +11,15 @@ namespace {
 
 constexpr int kCalls = 7;
 
-struct Call {
-  std::function<void()> launch;
+struct Drawn {
+  std::shared_ptr<Call> call;
   std::function<sl_status(int rank)> status;
   std::function<testing::AssertionResult(int rank)> right_or_absent;
 };
 
 template <class Made>
-Call Checked(const std::shared_ptr<Made> &call) {
-  return {[call] { call->LaunchAll(); }, [call](int rank) { return call->Status(rank); },
+Drawn Checked(const std::shared_ptr<Made> &call) {
+  return {call, [call](int rank) { return call->Status(rank); },
           [call](int rank) { return call->RightOrUntouched(rank); }};
 }
 
@@ -28,7 +28,7 @@ size_t Below(size_t bound) {
   return Seed(turn++) % bound;
 }
 
-Call DrawRouter(const TestChannel &channel) {
+Drawn DrawRouter(const TestChannel &channel) {
   bool two_shot = Below(3) != 0;
   size_t tile = TileBytes(channel.ranks(), two_shot ? SL_FORM_TWO_SHOT : SL_FORM_ONE_SHOT);
   Job job(channel.ranks(), 1 + Below(3 * tile / sizeof(float)), SL_F32,
@@ -47,12 +47,11 @@ Call DrawRouter(const TestChannel &channel) {
     }
     return testing::AssertionSuccess();
   };
-  return {[call] { call->LaunchAll(); }, [call](int rank) { return call->Result(rank).status; },
-          check};
+  return {call, [call](int rank) { return call->Result(rank).status; }, check};
 }
 
 // Rows of one tile or of two.
-Call DrawNorm(const TestChannel &channel) {
+Drawn DrawNorm(const TestChannel &channel) {
   sl_form form = channel.ranks() > 8 || Below(2) == 0 ? SL_FORM_TWO_SHOT : SL_FORM_ONE_SHOT;
   auto hidden =
       static_cast<sl_u32>(1 + Below(TileBytes(channel.ranks(), form) * 3 / 2 / sizeof(float)));
@@ -71,7 +70,7 @@ CollectiveJob DrawCollective(const TestChannel &channel, bool tiled) {
   }
 }
 
-Call DrawCall(const TestChannel &channel) {
+Drawn DrawCall(const TestChannel &channel) {
   size_t kind = Below(8);
   if (kind == 0) return DrawRouter(channel);
   if (kind == 1) return DrawNorm(channel);
@@ -86,18 +85,17 @@ TEST(MixedCalls, AreRightOrEndInAFaultAndThenGoOnWithoutTheDead) {
   static const TestChannel *channel = nullptr;  // never destroyed, which a dead GPU would not allow
   channel = new TestChannel(Cluster(link, ranks), config);
 
-  std::vector<Call> calls(kCalls);
-  for (Call &call : calls) call = DrawCall(*channel);
+  std::vector<Drawn> calls(kCalls);
+  for (Drawn &call : calls) call = DrawCall(*channel);
   calls.push_back(Checked(
       std::make_shared<CollectiveCall>(*channel, CollectiveJob(Kind::kAllReduce, SL_F32, 1))));
   CollectiveCall afterwards(*channel, DrawCollective(*channel, true));
-  for (const Call &call : calls) call.launch();
+  for (const Drawn &drawn : calls) drawn.call->LaunchAll();
   std::vector<int> dead = WaitAndFindDead(channel->cluster());
   std::vector<int> survivors = AllBut(*channel, dead);
 
   bool faulted = false, named = false;
   for (int rank : survivors) {
-    channel->cluster().Use(rank);
     for (size_t i = 0; i < calls.size(); i++) {
       EXPECT_TRUE(calls[i].right_or_absent(rank)) << "call " << i;
       sl_status status = calls[i].status(rank);
@@ -114,7 +112,6 @@ TEST(MixedCalls, AreRightOrEndInAFaultAndThenGoOnWithoutTheDead) {
   ResetTo(*channel, survivors);
   afterwards.LaunchOn(survivors);
   EXPECT_EQ(WaitAndFindDead(channel->cluster()), dead);
-  channel->cluster().Use(survivors[0]);
   EXPECT_TRUE(afterwards.Right(survivors));
 }
 

@@ -88,8 +88,7 @@ TEST(AToken, HasTheSameBitsAloneAndInABatch) {
   alone.value = [](int rank, size_t i) { return Ordinary(Hash(rank, i + (size_t{2} * kHidden))); };
   NormCall first(channel, batch), second(channel, alone);
   first.LaunchAll();
-  second.LaunchAll();
-  channel.cluster().Wait();
+  second.RunAll();
   EXPECT_TRUE(first.Right());
   Bytes all = first.Result(1).out;
   EXPECT_EQ(second.Result(0).out, Bytes(all.end() - (2 * ptrdiff_t{kHidden}), all.end()));
@@ -106,8 +105,7 @@ TEST(TheSum, IsRoundedBeforeTheResidualIsAdded) {
     NormJob job = {SL_BF16, 1, 8, form};
     job.value = [](int rank, size_t) { return std::array{-1.0F, 1.0F, 0x1p-8F}[rank + 1]; };
     NormCall call(channel, job);
-    call.LaunchAll();
-    channel.cluster().Wait();
+    call.RunAll();
     EXPECT_EQ(call.Result(0).residual, Bytes(16));
   }
 }
@@ -143,10 +141,9 @@ TEST(ALateRank, IsNamedAndNoRowIsWritten) {
   for (sl_form form : kShots) {
     TestChannel channel = Open(Link::kLoopback, 2, 4, SL_SENTINEL, kHastyMs);
     NormCall call(channel, {SL_BF16, 2, 1500, form, SL_PER_TOKEN});
-    call.Launch(0);
-    channel.cluster().Wait();
+    call.RunOn({0});
     EXPECT_EQ(call.Status(0), SL_TIMEOUT);
-    EXPECT_EQ(Members(channel.Fault(0).missing), std::vector{1});
+    EXPECT_EQ(channel.Missing(0), std::vector{1});
     EXPECT_TRUE(call.Untouched(0));
   }
 }
@@ -156,12 +153,10 @@ void ExpectRefused(sl_status status, const std::string &words, const NormJob &jo
   SCOPED_TRACE(words);
   TestChannel channel = Open(Link::kLoopback, ranks, 2);
   NormCall call(channel, job);
-  if (spoil) spoil(call.Args(0));
-  call.Launch(0);
-  channel.cluster().Wait();
+  if (spoil) spoil(call.args(0));
+  call.RunOn({0});
   EXPECT_EQ(call.Status(0), status);
-  EXPECT_EQ(channel.Fault(0).status, status);
-  EXPECT_TRUE(Mentions(sl_last_error(), words));
+  EXPECT_TRUE(channel.Faulted(0, status, words));
   EXPECT_TRUE(call.Untouched(0));
 }
 
@@ -183,10 +178,9 @@ TEST(WhatTheNormCannotDo, IsRefusedByName) {
 
   TestChannel channel = Open(Link::kLoopback, 1, 2, SL_LL);
   NormCall call(channel, job);
-  channel.cluster().Launch(0, FusedKernel(SL_F64), {2, TileThreads(1)}, call.Args(0));
+  channel.cluster().Launch(0, FusedKernel(SL_F64), {2, TileThreads(1)}, call.args(0));
   channel.cluster().Wait();
-  EXPECT_EQ(channel.Fault(0).status, SL_UNSUPPORTED);
-  EXPECT_TRUE(Mentions(sl_last_error(), "the norm takes only f32, f16 and bf16"));
+  EXPECT_TRUE(channel.Faulted(0, SL_UNSUPPORTED, "the norm takes only f32, f16 and bf16"));
 }
 
 }  // namespace

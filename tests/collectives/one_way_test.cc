@@ -8,44 +8,38 @@ namespace {
 
 using OneWay = LinkAndWireTest;
 
-TestChannel Hasty(Link link, sl_wire wire) { return {Cluster(link, 3), wire, 4, kHastyMs}; }
-
 void ExpectMismatch(const TestChannel &channel, const CollectiveCall &call, int a, int b) {
-  call.LaunchAll();
-  channel.cluster().Wait();
+  call.RunAll();
   for (const auto &[rank, peer] : {std::pair(a, b), std::pair(b, a)}) {
     EXPECT_EQ(call.Status(rank), SL_MISMATCH);
-    EXPECT_EQ(channel.Fault(rank).status, SL_MISMATCH);
-    EXPECT_TRUE(Mentions(sl_last_error(), "not what its peer expects; compare with rank"));
+    EXPECT_TRUE(channel.Faulted(rank, SL_MISMATCH, "not what its peer expects; compare with rank"));
     EXPECT_TRUE(Contains(channel.Fault(rank).missing, peer));
   }
 }
 
 TEST_P(OneWay, AReceiveFromARankThatSendsElsewhereIsAMismatch) {
-  TestChannel channel = Hasty(link(), wire());
+  TestChannel channel = Exactly(3, 4, kHastyMs);
   CollectiveJob job(Kind::kSendReceive, SL_BF16, 20);
   job.to = {1, -1, -1};
   CollectiveCall call(channel, job);
-  call.Args(2).from = 0;
+  call.args(2).from = 0;
   ExpectMismatch(channel, call, 0, 2);
   EXPECT_TRUE(call.Untouched(2));
 }
 
 TEST_P(OneWay, CountsThatDifferByOneElementAreAMismatch) {
-  TestChannel channel = Hasty(link(), wire());
+  TestChannel channel = Exactly(3, 4, kHastyMs);
   CollectiveCall call(channel, {Kind::kAllToAllV, SL_F32, 15});
-  sl_u64 sent = 0;
-  channel.cluster().Use(1);
-  Must(cudaMemcpy(&sent, call.Args(1).tables + 2, sizeof sent, cudaMemcpyDeviceToHost));
+  sl_u64 sent = channel.Read(1, call.args(1).tables + 2, 1)[0];
   sent = sent == 0 ? 1 : sent - 1;
-  Upload(const_cast<sl_u64 *>(call.Args(1).tables) + 2, &sent, sizeof sent);
+  Upload(const_cast<sl_u64 *>(call.args(1).tables) + 2, &sent, sizeof sent);
   ExpectMismatch(channel, call, 1, 2);
 }
 
 TEST_P(OneWay, TwoRootsOfABroadcastAreAMismatch) {
-  TestChannel channel = Hasty(link(), wire());
+  TestChannel channel = Exactly(3, 4, kHastyMs);
   CollectiveCall call(channel, {Kind::kBroadcast, SL_F32, 9});
-  call.Args(2).root = 2;
+  call.args(2).root = 2;
   ExpectMismatch(channel, call, 0, 2);
 }
 
@@ -86,9 +80,8 @@ TEST(AllToAllV, RefusesACountAboveItsCapacityBeforeItReadsAChunk) {
   TestChannel channel(Cluster(Link::kLoopback, 2), SL_SENTINEL, 4);
   CollectiveCall call(channel, {Kind::kAllToAllV, SL_F32, 4});
   DeviceArray<sl_u64> tables(std::vector<sl_u64>{1 << 28, 4, 0, 1 << 28, 4, 4, 0, 4});
-  call.Args(0).tables = tables.get();
-  call.Launch(0);
-  channel.cluster().Wait();
+  call.args(0).tables = tables.get();
+  call.RunOn({0});
   EXPECT_EQ(call.Status(0), SL_INVALID);
 }
 
@@ -114,22 +107,8 @@ TEST_P(OneWayOverLl, AnOldRoundIsNotAcceptedAfterTheEpochHasWrapped) {
   for (CollectiveJob one_way : {CollectiveJob(Kind::kSendReceive, SL_BF16, 32),
                                 CollectiveJob(Kind::kBroadcast, SL_F32, 16, SL_TWO_SHOT),
                                 CollectiveJob(Kind::kReduce, SL_F16, 32)}) {
-    TestChannel channel(Cluster(GetParam(), 3), SL_LL, 1);
-    CollectiveJob job(Kind::kAllReduce, SL_F32, 8);
-    ExpectRight(channel, {job});  // epochs 0 and 1
     one_way.to = {1, -1, -1};
-    for (sl_u32 epoch : {0x7FFFFFFCU, 0xFFFFFFFCU}) {
-      SetEpochs(channel, 1, epoch);
-      ExpectRight(channel, {one_way});
-    }
-
-    job.salt = 1;
-    CollectiveCall again(channel, job);
-    again.LaunchOn({0, 1});
-    ExpectWaiting(channel, 1);
-    again.Launch(2);
-    channel.cluster().Wait();
-    EXPECT_TRUE(again.Right());
+    ExpectNoOldRoundIsAccepted(GetParam(), one_way);
   }
 }
 

@@ -1,7 +1,7 @@
 // One-way sweeps with flows that none of the kit's collectives has, and the misuse of a sweep.
 #include "tests/collectives/kernels/own_sweep.h"
 
-#include "tests/support/test_channel.h"
+#include "tests/support/call.h"
 
 namespace {
 
@@ -22,15 +22,8 @@ struct Pattern {
 float Value(int rank, size_t i) { return static_cast<float>(Hash(rank, i) % 1000); }
 
 std::vector<std::vector<float>> Exchange(const TestChannel &channel, const Pattern &pattern) {
-  struct Memory {
-    DeviceArray<sl_u64> sent, received;
-    DeviceArray<float> in, out;
-  };
-  const Cluster &cluster = channel.cluster();
-  std::vector<Memory> memory;
-  std::vector<OwnOneWay> args;
+  KernelCall call(channel, OwnOneWayKernel());
   for (int rank = 0; rank < kRanks; rank++) {
-    cluster.Fit(rank, OwnOneWayKernel(), 1, kLanes);
     std::vector<int> to;
     std::vector<int> from;
     std::vector<sl_u64> received;
@@ -41,19 +34,21 @@ std::vector<std::vector<float>> Exchange(const TestChannel &channel, const Patte
     }
     std::vector<float> in(kRanks * kCapacity);
     for (size_t i = 0; i < in.size(); i++) in[i] = Value(rank, i);
-    memory.push_back({DeviceArray(pattern.counts[rank]), DeviceArray(received), DeviceArray(in),
-                      DeviceArray<float>(in.size())});
-    const Memory &m = memory.back();
-    args.push_back({channel[rank], SetOf(to), SetOf(from), pattern.tables ? m.sent.get() : nullptr,
-                    pattern.tables ? m.received.get() : nullptr, kCapacity, pattern.algorithm,
-                    pattern.receive, m.in.get(), m.out.get()});
+    call.Prepare(rank, 1, kLanes);
+    call.args(rank) = {channel[rank],
+                       SetOf(to),
+                       SetOf(from),
+                       pattern.tables ? call.ArrayOf(pattern.counts[rank]) : nullptr,
+                       pattern.tables ? call.ArrayOf(received) : nullptr,
+                       kCapacity,
+                       pattern.algorithm,
+                       pattern.receive,
+                       call.ArrayOf(in),
+                       call.BlankArray<float>(in.size())};
   }
-  for (int rank = 0; rank < kRanks; rank++)
-    cluster.Launch(rank, OwnOneWayKernel(), {1, kLanes}, args[rank]);
-  cluster.Wait();
-  std::vector<std::vector<float>> out;
-  out.reserve(kRanks);
-  for (const Memory &m : memory) out.push_back(m.out.Read());
+  call.RunAll();
+  std::vector<std::vector<float>> out(kRanks);
+  for (int rank = 0; rank < kRanks; rank++) out[rank] = call.Read(rank, &OwnOneWay::out);
   return out;
 }
 
@@ -121,8 +116,7 @@ TEST_P(OwnOneWays, NameAPatternThatTheirCallsCannotServe) {
     SCOPED_TRACE(c.cause);
     TestChannel channel = Exactly(kRanks, kLanes, kHastyMs);
     EXPECT_EQ(Exchange(channel, c.pattern)[1], std::vector(kRanks * kCapacity, Untouched<float>()));
-    EXPECT_EQ(channel.Fault(1).status, c.status);
-    EXPECT_TRUE(Mentions(sl_last_error(), c.cause));
+    EXPECT_TRUE(channel.Faulted(1, c.status, c.cause));
   }
 }
 
@@ -133,8 +127,7 @@ void ExpectFault(Misuse misuse, sl_status status, const std::string &cause) {
   DeviceArray<sl_pack> data(2);
   channel.cluster().Launch(0, MisusedSweepKernel(), {1, 1}, {channel[0], misuse, data.get()});
   channel.cluster().Wait();
-  EXPECT_EQ(channel.Fault(0).status, status);
-  EXPECT_TRUE(Mentions(sl_last_error(), cause));
+  EXPECT_TRUE(channel.Faulted(0, status, cause));
 }
 
 TEST(MisusedSweeps, NameTheirOwnCause) {

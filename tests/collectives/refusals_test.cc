@@ -10,13 +10,11 @@ void ExpectRefused(const sl_config &config, const CollectiveJob &job, sl_status 
   SCOPED_TRACE(words);
   TestChannel channel(Cluster(Link::kLoopback, 2), config);
   CollectiveCall call(channel, job);
-  for (int rank = 0; rank < 2 && spoil; rank++) spoil(call.Args(rank));
-  call.LaunchAll();
-  channel.cluster().Wait();
+  for (int rank = 0; rank < 2 && spoil; rank++) spoil(call.args(rank));
+  call.RunAll();
   for (int rank = 0; rank < 2; rank++) {
     EXPECT_EQ(call.Status(rank), status);
-    EXPECT_EQ(channel.Fault(rank).status, status);
-    EXPECT_TRUE(Mentions(sl_last_error(), words));
+    EXPECT_TRUE(channel.Faulted(rank, status, words));
     EXPECT_TRUE(call.Untouched(rank));
   }
 }
@@ -44,8 +42,8 @@ TEST(Supports, NamesTheCombinationAndTheRemedy) {
   EXPECT_STREQ(sl_last_error(),
                "two-shot max of u32 over SL_SENTINEL is refused: the sentinel carries only f32, "
                "f16 and bf16; use an SL_LL channel");
-  EXPECT_EQ(sl_check_reduction(&config, static_cast<sl_type>(9), SL_SUM, SL_ONE_SHOT), SL_INVALID);
-  EXPECT_TRUE(Mentions(sl_last_error(), "not in its enum"));
+  EXPECT_TRUE(FailsWith(sl_check_reduction(&config, static_cast<sl_type>(9), SL_SUM, SL_ONE_SHOT),
+                        SL_INVALID, "not in its enum"));
   EXPECT_EQ(sl_check_reduction(nullptr, SL_F32, SL_SUM, SL_ONE_SHOT), SL_INVALID);
 }
 
@@ -121,8 +119,7 @@ TEST(AKernel, RefusesToReceiveFromADroppedRank) {
     TestChannel channel(Cluster(Link::kLoopback, 2), SL_SENTINEL, 2);
     ResetTo(channel, {1});
     CollectiveCall call(channel, job);
-    call.Launch(1);
-    channel.cluster().Wait();
+    call.RunOn({1});
     EXPECT_EQ(call.Status(1), SL_BAD_PEER);
     EXPECT_TRUE(call.Untouched(1));
   }
@@ -135,14 +132,11 @@ TEST(ALateRank, EndsEveryCollectiveInAFaultThatNamesIt) {
       if (algorithm != SL_ONE_SHOT &&
           (instance.kind != Kind::kAllReduce || instance.type != SL_F32))
         continue;
-      sl_config config = WithTiles(Staged(3, SL_LL), 1);
-      config.timeout_ms = kHastyMs;
-      TestChannel channel(Cluster(Link::kLoopback, 3), config);
+      TestChannel channel(Cluster(Link::kLoopback, 3), Hasty(WithTiles(Staged(3, SL_LL), 1)));
       // In two-shot every rank is then a root, and so waits for the late one itself.
       size_t bytes = instance.tiled ? TileBytes(3, SL_FORM_TWO_SHOT) : size_t{3} * SL_PACK_BYTES;
       CollectiveCall call(channel, {instance, bytes / sl_type_bytes(instance.type), algorithm});
-      call.LaunchOn({0, 2});
-      channel.cluster().Wait();
+      call.RunOn({0, 2});
       for (int rank : {0, 2}) {
         EXPECT_EQ(call.Status(rank), SL_TIMEOUT) << Describe(call.job());
         EXPECT_TRUE(Contains(channel.Fault(rank).missing, 1)) << Describe(call.job());
@@ -156,12 +150,10 @@ TEST(ALateRank, EndsEveryCollectiveInAFaultThatNamesIt) {
 
 TEST(AMisfitLaunch, OnOneRankLeavesNoRankWithASum) {
   for (sl_algorithm algorithm : {SL_ONE_SHOT, SL_TWO_SHOT}) {
-    TestChannel channel(Cluster(Link::kLoopback, 3),
-                        WithTiles(Config(0, SL_SENTINEL, SL_MULTICAST_AUTO, kHastyMs), 2));
+    TestChannel channel(Cluster(Link::kLoopback, 3), WithTiles(Hasty(Config(0, SL_SENTINEL)), 2));
     CollectiveCall call(channel, Tiled({Kind::kAllReduce, SL_F32, 800, algorithm}));
-    call.Grid(1).threads = 128;
-    call.LaunchAll();
-    channel.cluster().Wait();
+    call.shape(1).threads = 128;
+    call.RunAll();
     for (int rank = 0; rank < 3; rank++) {
       EXPECT_EQ(call.Status(rank), rank == 1 ? SL_UNSUPPORTED : SL_TIMEOUT);
       EXPECT_TRUE(call.Untouched(rank));
@@ -173,11 +165,9 @@ TEST(AMisfitLaunch, OnOneRankLeavesNoRankWithASum) {
 TEST(ACallOnRounds, SaysSoIfTheChannelHasOnlyTiles) {
   TestChannel channel(Cluster(Link::kLoopback, 1), WithTiles(Config(0), 1));
   CollectiveCall call(channel, {Kind::kAllReduce, SL_F32, 8});
-  call.LaunchAll();
-  channel.cluster().Wait();
+  call.RunAll();
   EXPECT_EQ(call.Status(0), SL_BAD_LANE);
-  EXPECT_EQ(channel.Fault(0).status, SL_BAD_LANE);
-  EXPECT_TRUE(Mentions(sl_last_error(), "no lanes; plan it for SL_FORM_ROUNDS too"));
+  EXPECT_TRUE(channel.Faulted(0, SL_BAD_LANE, "no lanes; plan it for SL_FORM_ROUNDS too"));
 }
 
 TEST(AnAbort, EndsATilesWait) {

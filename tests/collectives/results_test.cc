@@ -10,8 +10,7 @@ constexpr std::array<sl_algorithm, 2> kShots = {SL_ONE_SHOT, SL_TWO_SHOT};
 
 Bytes RunOnce(const TestChannel &channel, const CollectiveJob &job) {
   CollectiveCall call(channel, job);
-  call.LaunchAll();
-  channel.cluster().Wait();
+  call.RunAll();
   EXPECT_TRUE(call.Right());
   return call.Output(0);
 }
@@ -105,21 +104,7 @@ TEST_P(Results, OfIntegersWrapAndRoundTowardsZero) {
 
 // A round of two hops writes only some slots, so the others could keep a tag for 2^32 rounds.
 TEST_P(Results, OfAnOldRoundAreNotAcceptedAfterTwoShotHasWrappedTheEpoch) {
-  TestChannel channel(Cluster(GetParam(), 3), SL_LL, 1);
-  CollectiveJob job(Kind::kAllReduce, SL_F32, 8);
-  ExpectRight(channel, {job});  // epochs 0 and 1
-  for (sl_u32 epoch : {0x7FFFFFFCU, 0xFFFFFFFCU}) {
-    SetEpochs(channel, 1, epoch);
-    ExpectRight(channel, {{Kind::kAllReduce, SL_F32, 16, SL_TWO_SHOT}});
-  }
-
-  job.salt = 1;
-  CollectiveCall again(channel, job);
-  again.LaunchOn({0, 1});
-  ExpectWaiting(channel, 1);
-  again.Launch(2);
-  channel.cluster().Wait();
-  EXPECT_TRUE(again.Right());
+  ExpectNoOldRoundIsAccepted(GetParam(), {Kind::kAllReduce, SL_F32, 16, SL_TWO_SHOT});
 }
 
 INSTANTIATE_TEST_SUITE_P(, Results, testing::ValuesIn(kLinks), ByName());

@@ -2,6 +2,7 @@
 #include "tests/collectives/kernels/steps.h"
 
 #include "samples/cli/lib/convert.h"
+#include "tests/support/call.h"
 #include "tests/support/user_window.h"
 
 namespace {
@@ -19,24 +20,16 @@ sl_pack Number(float value) { return PackOf({value}, SL_F32); }
 std::vector<Outcome> Follow(const TestChannel &channel, Script script,
                             Kernel<Scripted> kernel = ScriptedKernel(),
                             const std::vector<int> &absent = {}) {
-  const Cluster &cluster = channel.cluster();
-  std::vector<DeviceArray<sl_pack>> data;
-  std::vector<DeviceArray<sl_status>> status;
-  for (int rank = 0; rank < channel.ranks(); rank++) {
-    cluster.Fit(rank, kernel, 1, 1);
-    data.emplace_back(std::vector(kRounds + 2, Number(static_cast<float>(rank + 1))));
-    status.emplace_back(1);
+  KernelCall call(channel, kernel);
+  for (int rank : call.everyone()) {
+    call.Prepare(rank, 1, 1);
+    sl_pack *data = call.ArrayOf(std::vector(kRounds + 2, Number(static_cast<float>(rank + 1))));
+    call.args(rank) = {channel[rank], script, kRounds, data, call.BlankArray<sl_status>(1)};
   }
-  for (int rank = 0; rank < channel.ranks(); rank++) {
-    if (Contains(SetOf(absent), rank)) continue;
-    cluster.Launch(rank, kernel, {1, 1},
-                   {channel[rank], script, kRounds, data[rank].get(), status[rank].get()});
-  }
-  cluster.Wait();
-  std::vector<Outcome> outcomes;
-  outcomes.reserve(channel.ranks());
-  for (int rank = 0; rank < channel.ranks(); rank++)
-    outcomes.push_back({data[rank].Read(), status[rank].Read()[0]});
+  call.RunOn(AllBut(channel, absent));
+  std::vector<Outcome> outcomes(channel.ranks());
+  for (int rank : call.everyone())
+    outcomes[rank] = {call.Read(rank, &Scripted::data), call.Read(rank, &Scripted::status)[0]};
   return outcomes;
 }
 
@@ -80,21 +73,16 @@ TEST_P(Steps, SumIntegersOnlyOverLl) {
 TEST_P(Steps, ASignalCoversEarlierStoresToAWindow) {
   constexpr unsigned kThreads = 16;
   TestChannel channel = AtMost(3, kThreads);
-  const Cluster &cluster = channel.cluster();
-  UserWindow window(cluster, 4096);
-  std::vector<Signalled> args;
-  std::vector<DeviceArray<sl_u32>> seen;
-  for (int rank = 0; rank < channel.ranks(); rank++) {
-    sl_window view = window.View(rank, 0);
-    cluster.Fit(rank, SignalledKernel(), 1, kThreads);
-    seen.emplace_back(size_t{kRounds} * kThreads);
-    args.push_back({channel[rank], view, kRounds, seen[rank].get()});
+  UserWindow window(channel.cluster(), 4096);
+  KernelCall call(channel, SignalledKernel());
+  for (int rank : call.everyone()) {
+    call.Prepare(rank, 1, kThreads);
+    call.args(rank) = {channel[rank], window.View(rank, 0), kRounds,
+                       call.BlankArray<sl_u32>(size_t{kRounds} * kThreads)};
   }
-  for (int rank = 0; rank < channel.ranks(); rank++)
-    cluster.Launch(rank, SignalledKernel(), {1, kThreads}, args[rank]);
-  cluster.Wait();
-  for (int rank = 0; rank < channel.ranks(); rank++) {
-    std::vector<sl_u32> got = seen[rank].Read();
+  call.RunAll();
+  for (int rank : call.everyone()) {
+    std::vector<sl_u32> got = call.Read(rank, &Signalled::seen);
     int writer = (rank + channel.ranks() - 1) % channel.ranks();
     for (size_t i = 0; i < got.size(); i++) ASSERT_EQ(got[i], (i / kThreads * 1000) + writer);
   }
@@ -125,7 +113,7 @@ TEST_P(ConstantRanks, NameALateRank) {
   Outcome got = Follow(channel, {}, ConstantRanksKernel(wire()), {1})[0];
   EXPECT_EQ(got.status, SL_TIMEOUT);
   EXPECT_EQ(Element(got.data[1], 0, SL_F32), 4);
-  EXPECT_EQ(Members(channel.Fault(0).missing), std::vector<int>{1});
+  EXPECT_EQ(channel.Missing(0), std::vector<int>{1});
 }
 
 TEST_P(ConstantRanks, ThatAreNotTheChannelsAreAFault) {
@@ -133,8 +121,7 @@ TEST_P(ConstantRanks, ThatAreNotTheChannelsAreAFault) {
     TestChannel channel = Exactly(ranks, 1);
     for (const Outcome &got : Follow(channel, {}, ConstantRanksKernel(wire())))
       EXPECT_EQ(got.status, SL_BAD_WIRE);
-    channel.Fault(0);
-    EXPECT_TRUE(Mentions(sl_last_error(), "sl_with_ranks"));
+    EXPECT_TRUE(channel.Faulted(0, SL_BAD_WIRE, "sl_with_ranks"));
   }
 }
 
@@ -158,7 +145,7 @@ TEST_P(RequiredMulticast, NamesALateRankAndThenWaitsNoMore) {
   EXPECT_EQ(got.status, SL_TIMEOUT);
   EXPECT_EQ(Element(got.data[1], 0, SL_F32), 4);
   EXPECT_EQ(Element(got.data[3], 0, SL_F32), 0);
-  EXPECT_EQ(Members(channel.Fault(0).missing), std::vector<int>{1});
+  EXPECT_EQ(channel.Missing(0), std::vector<int>{1});
 }
 
 TEST_P(RequiredMulticast, IsAFaultUntilADroppedRankIsBack) {
@@ -179,8 +166,7 @@ TEST(UnicastChannel, FaultsAKernelThatRequiresMulticast) {
   TestChannel channel(Cluster(Link::kLoopback, 2), SL_SENTINEL, 1);
   for (const Outcome &got : Follow(channel, {}, MulticastKernel(SL_SENTINEL)))
     EXPECT_EQ(got.status, SL_BAD_WIRE);
-  channel.Fault(0);
-  EXPECT_TRUE(Mentions(sl_last_error(), "sl_require_multicast"));
+  EXPECT_TRUE(channel.Faulted(0, SL_BAD_WIRE, "sl_require_multicast"));
 }
 
 TEST(HalfPacks, CrossByMulticastToo) {

@@ -33,9 +33,7 @@ void ExpectSideBySide(const std::vector<std::pair<const TestChannel *, std::vect
       }
     }
   }
-  for (const CollectiveCall &call : calls) call.LaunchAll();
-  teams[0].first->cluster().Wait();
-  for (const CollectiveCall &call : calls) EXPECT_TRUE(call.Right());
+  RunAndCheck(*teams[0].first, calls);
 }
 
 using SubTeams = testing::TestWithParam<Link>;
@@ -83,8 +81,7 @@ TEST(SplitCommunicators, GiveEachTeamItsOwnMulticast) {
 TEST(Configuration, IsRefusedWithItsCause) {
   auto expect = [](sl_config config, sl_status status, const std::string &words) {
     size_t bytes = 0;
-    EXPECT_EQ(sl_channel_bytes(&config, 8, &bytes), status) << words;
-    EXPECT_TRUE(Mentions(sl_last_error(), words));
+    EXPECT_TRUE(FailsWith(sl_channel_bytes(&config, 8, &bytes), status, words));
   };
   for (auto [size, stride] :
        {std::pair(3, 0), {0, 3}, {4, 4}, {16, 0}, {0, 16}, {-2, 1}, {2, -1}}) {
@@ -158,8 +155,8 @@ TEST(Ranks, ThatWouldChooseOrGroupDifferentlyAreAllRefused) {
       sl_config config = Config(8);
       sl_owner owner;
       if (rank == 1) change.second(config);
-      EXPECT_EQ(NcclCreate(cluster.get()->comm[rank], &config, &owner), SL_MISMATCH);
-      EXPECT_TRUE(Mentions(sl_last_error(), change.first));
+      EXPECT_TRUE(FailsWith(NcclCreate(cluster.get()->comm[rank], &config, &owner), SL_MISMATCH,
+                            change.first));
     });
   }
 }

@@ -26,8 +26,7 @@ void ExpectExact(const TestChannel &channel, CollectiveJob job, const std::vecto
   job.value = [](int rank, size_t i) { return Hash(rank, i) % 3 != 0 ? 1 : 0; };
   job.root = live[0];
   CollectiveCall call(channel, job);
-  call.LaunchOn(live);
-  channel.cluster().Wait();
+  call.RunOn(live);
   ASSERT_TRUE(call.Right(live));
   Bytes out = call.Output(live[0]);
   for (size_t i = 0; i < job.count; i++) {
@@ -73,8 +72,7 @@ TEST_P(Lines, CountOnlyTheLiveRanksAndAreClearedByAReset) {
   TestChannel channel(Cluster(GetParam(), 4), SL_COUNTED, 32, kHastyMs);
   const std::vector<int> live = {0, 2, 3};
   CollectiveCall call(channel, Sum(SL_ATOMIC, SL_F32, 300));
-  call.LaunchOn(live);
-  channel.cluster().Wait();
+  call.RunOn(live);
   for (int rank : live) {
     EXPECT_EQ(call.Status(rank), SL_TIMEOUT);
     EXPECT_TRUE(Contains(channel.Fault(rank).missing, 1));

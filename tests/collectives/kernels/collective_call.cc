@@ -21,114 +21,98 @@ Kernel<Collective> Find(const CollectiveJob &job) {
 
 CollectiveCall::CollectiveCall(const TestChannel &channel, CollectiveJob job,
                                std::vector<int> members)
-    : channel_(&channel),
+    : KernelCall(channel, Find(job), std::move(members)),
       job_(std::move(job)),
-      members_(members.empty() ? FirstRanks(channel.ranks()) : std::move(members)),
-      kernel_(Find(job_)),
-      before_(MemoryBefore(job_, static_cast<int>(members_.size()))) {
-  for (int rank : Everyone()) {
+      before_(MemoryBefore(job_, ranks())) {
+  for (int rank : everyone()) {
     const Memory &before = before_[rank];
     Shape wanted = job_.shapes[rank % job_.shapes.size()];
-    if (job_.tiled) wanted.threads = TileThreads(static_cast<int>(members_.size()));
-    Shape shape = channel.cluster().Fit(members_[rank], kernel_, wanted.blocks.x, wanted.threads.x);
-    ranks_.push_back({shape,
-                      DeviceArray(before.bytes),
-                      DeviceArray(before.tables),
-                      DeviceArray(job_.weights),
-                      DeviceArray(std::vector<sl_status>{SL_OK}),
-                      {}});
-    Rank &mine = ranks_.back();
-    mine.args = {channel[members_[rank]],
-                 job_.filter,
-                 job_.op,
-                 job_.algorithm,
-                 channel.wire(),
-                 mine.memory.get() + before.in_at,
-                 mine.memory.get() + before.out_at,
-                 job_.count,
-                 job_.root,
-                 before.to,
-                 before.from,
-                 mine.tables.get(),
-                 true,
-                 true,
-                 mine.fault.get()};
-    mine.args.filter.weights = job_.weights.empty() ? nullptr : mine.weights.get();
+    Prepare(rank, wanted.blocks.x, job_.tiled ? TileThreads(ranks()) : wanted.threads.x);
+    sl_filter filter = job_.filter;
+    filter.weights = job_.weights.empty() ? nullptr : ArrayOf(job_.weights);
+    unsigned char *memory = ArrayOf(before.bytes);
+    args(rank) = {channel[member(rank)],
+                  filter,
+                  job_.op,
+                  job_.algorithm,
+                  channel.wire(),
+                  memory + before.in_at,
+                  memory + before.out_at,
+                  job_.count,
+                  job_.root,
+                  before.to,
+                  before.from,
+                  ArrayOf(before.tables),
+                  true,
+                  true,
+                  ArrayOf(std::vector{SL_OK})};
   }
 }
 
-void CollectiveCall::Launch(int rank) const {
-  const Cluster &cluster = channel_->cluster();
-  Collective args = ranks_[rank].args;
+void CollectiveCall::Launch(int rank, cudaStream_t stream) const {
+  Collective mine = args(rank);
   if (job_.two_kernels) {
-    Collective send_half = args;
+    Collective send_half = mine;
     send_half.receives = false;
-    args.sends = false;
-    cluster.Launch(members_[rank], kernel_, {3, 5}, send_half);
+    mine.sends = false;
+    cluster().Launch(member(rank), kernel(), {3, 5}, send_half, stream);
   }
-  cluster.Launch(members_[rank], kernel_, ranks_[rank].shape, args);
+  LaunchWith(rank, mine, stream);
 }
-
-void CollectiveCall::LaunchOn(const std::vector<int> &ranks) const {
-  for (int rank : ranks) Launch(rank);
-}
-
-void CollectiveCall::LaunchAll() const { LaunchOn(Everyone()); }
 
 void CollectiveCall::Refill(unsigned salt) {
   job_.salt = salt;
-  before_ = MemoryBefore(job_, static_cast<int>(members_.size()));
-  for (int rank : Everyone()) {
+  before_ = MemoryBefore(job_, ranks());
+  for (int rank : everyone()) {
     const Memory &before = before_[rank];
-    channel_->cluster().Use(members_[rank]);
-    Upload(ranks_[rank].memory.get(), before.bytes.data(), before.bytes.size());
-    Upload(ranks_[rank].tables.get(), before.tables.data(), before.tables.size() * sizeof(sl_u64));
+    cluster().Use(member(rank));
+    Upload(static_cast<char *>(args(rank).out) - before.out_at, before.bytes.data(),
+           before.bytes.size());
+    Upload(const_cast<sl_u64 *>(args(rank).tables), before.tables.data(),
+           before.tables.size() * sizeof(sl_u64));
   }
 }
 
 Bytes CollectiveCall::Output(int rank) const {
-  Bytes memory = ranks_[rank].memory.Read();
+  Bytes memory = After(rank);
   const unsigned char *out = memory.data() + before_[rank].out_at;
   return {out, out + (job_.count * sl_type_bytes(job_.type))};
 }
 
 testing::AssertionResult CollectiveCall::Untouched(int rank) const {
-  if (ranks_[rank].memory.Read() == before_[rank].bytes) return testing::AssertionSuccess();
+  if (After(rank) == before_[rank].bytes) return testing::AssertionSuccess();
   return testing::AssertionFailure() << "rank " << rank << " wrote to its memory";
 }
 
 testing::AssertionResult CollectiveCall::RightOrUntouched(int rank) const {
-  return IsOutcome(job_, before_, Everyone(), rank, ranks_[rank].memory.Read(),
-                   Status(rank) != SL_OK);
+  return IsOutcome(job_, before_, everyone(), rank, After(rank), Status(rank) != SL_OK);
 }
 
-testing::AssertionResult CollectiveCall::Right(const std::vector<int> &live) const {
-  for (int rank : live) {
-    testing::AssertionResult right =
-        IsOutcome(job_, before_, live, rank, ranks_[rank].memory.Read());
-    if (Status(rank) != SL_OK) {
-      right = testing::AssertionFailure() << "rank " << rank << " has status " << Status(rank);
-    } else if (right && job_.kind == Kind::kAllReduce && Output(rank) != Output(live[0])) {
-      right = testing::AssertionFailure()
-              << "rank " << rank << " has other bits than rank " << live[0];
-    }
-    if (!right) return right << "; " << Describe(job_);
+testing::AssertionResult CollectiveCall::RightOn(int rank, const std::vector<int> &live) const {
+  testing::AssertionResult right = IsOutcome(job_, before_, live, rank, After(rank));
+  if (Status(rank) != SL_OK) {
+    right = testing::AssertionFailure() << "status " << Status(rank);
+  } else if (right && job_.kind == Kind::kAllReduce && Output(rank) != Output(live[0])) {
+    right = testing::AssertionFailure() << "other bits than on rank " << live[0];
   }
-  return testing::AssertionSuccess();
+  return right << "; " << Describe(job_);
 }
 
-testing::AssertionResult CollectiveCall::Right() const { return Right(Everyone()); }
+void ExpectNoOldRoundIsAccepted(Link link, const CollectiveJob &job) {
+  TestChannel channel(Cluster(link, 3), SL_LL, 1);
+  CollectiveJob sum(Kind::kAllReduce, SL_F32, 8);
+  ExpectRight(channel, {sum});  // epochs 0 and 1
+  for (sl_u32 epoch : {0x7FFFFFFCU, 0xFFFFFFFCU}) {
+    SetEpochs(channel, 1, epoch);
+    ExpectRight(channel, {job});
+  }
 
-void ExpectRight(const TestChannel &channel, const std::vector<CollectiveJob> &jobs,
-                 std::vector<int> live) {
-  if (live.empty()) live = FirstRanks(channel.ranks());
-  std::vector<CollectiveCall> calls;
-  calls.reserve(jobs.size());
-  for (const CollectiveJob &job : jobs) calls.emplace_back(channel, job);
-  for (const CollectiveCall &call : calls) call.LaunchOn(live);
-  channel.cluster().Wait();
-  channel.ExpectNoFault();
-  for (size_t i = 0; i < calls.size(); i++) ASSERT_TRUE(calls[i].Right(live)) << "call " << i;
+  sum.salt = 1;
+  CollectiveCall again(channel, sum);
+  again.LaunchOn({0, 1});
+  ExpectWaiting(channel, 1);
+  again.RunOn({2});
+  EXPECT_TRUE(again.Right());
 }
 
 sl_config Staged(sl_u32 lanes, sl_wire wire, int buffers) {

@@ -82,64 +82,45 @@ Normed RunUnfused(const NormJob &job, const std::vector<int> &live, unsigned thr
   return {residual.Read(), out.Read(), codes.Read(), scales.Read()};
 }
 
-NormCall::NormCall(const TestChannel &channel, NormJob job, std::vector<int> live)
-    : channel_(&channel),
-      job_(std::move(job)),
-      live_(live.empty() ? FirstRanks(channel.ranks()) : std::move(live)) {
-  channel.cluster().Use(live_[0]);
-  want_ = RunUnfused(job_, live_);
+NormCall::NormCall(const TestChannel &channel, NormJob job, const std::vector<int> &live)
+    : KernelCall(channel, FusedKernel(job.type)), job_(std::move(job)) {
+  cluster().Use(live.empty() ? 0 : live[0]);
+  want_ = RunUnfused(job_, live.empty() ? everyone() : live);
   size_t skew = job_.skew * sl_type_bytes(job_.type), bytes = want_.out.size();
-  for (int rank = 0; rank < channel.ranks(); rank++) {
-    Shape shape =
-        channel.cluster().Fit(rank, FusedKernel(job_.type), job_.blocks[rank % job_.blocks.size()],
-                              TileThreads(channel.ranks()));
-    ranks_.push_back({shape,
-                      DeviceArray(Array(job_, rank), skew),
-                      DeviceArray(Array(job_, kGain), skew),
-                      DeviceArray(Array(job_, NormJob::kResidual), skew),
-                      DeviceArray<unsigned char>(bytes, skew),
-                      DeviceArray<unsigned char>(bytes, skew),
-                      DeviceArray<unsigned char>(Count(job_), job_.skew),
-                      DeviceArray(FreshScales(job_)),
-                      DeviceArray(job_.weights),
-                      DeviceArray(std::vector<sl_status>{SL_OK}),
-                      {},
-                      {}});
-    Rank &mine = ranks_.back();
+  for (int rank : everyone()) {
+    Prepare(rank, job_.blocks[rank % job_.blocks.size()], TileThreads(ranks()));
+    void *in = ArrayOf(Array(job_, rank), skew);
+    void *residual = ArrayOf(Array(job_, NormJob::kResidual), skew);
     sl_norm norm = Sizes(job_);
-    norm.gain = mine.gain.get();
-    if (job_.residual) norm.residual = mine.residual.get();
-    if (job_.residual_out)
-      norm.residual_out = (job_.in_place ? mine.residual : mine.residual_out).get();
-    if (job_.out) norm.out = (job_.in_place ? mine.in : mine.out).get();
-    if (job_.scaling) norm.codes = mine.codes.get();
-    norm.scales = reinterpret_cast<float *>(mine.scales.get());
-    mine.args = {channel[rank], sl_keep_all(), mine.in.get(), norm, job_.form, mine.fault.get()};
-    if (!job_.weights.empty()) mine.args.filter.weights = mine.weights.get();
-    mine.before = Result(rank);
+    norm.gain = ArrayOf(Array(job_, kGain), skew);
+    norm.residual_out = job_.in_place ? residual : BlankArray<char>(bytes, skew);
+    norm.out = job_.in_place ? in : BlankArray<char>(bytes, skew);
+    norm.codes = BlankArray<unsigned char>(Count(job_), job_.skew);
+    norm.scales = reinterpret_cast<float *>(ArrayOf(FreshScales(job_)));
+    norms_.push_back(norm);
+    before_.push_back(Result(rank));
+
+    if (job_.residual) norm.residual = residual;
+    if (!job_.residual_out) norm.residual_out = nullptr;
+    if (!job_.out) norm.out = nullptr;
+    if (!job_.scaling) norm.codes = nullptr;
+    args(rank) = {channel[rank], sl_keep_all(), in, norm, job_.form, ArrayOf(std::vector{SL_OK})};
+    if (!job_.weights.empty()) args(rank).filter.weights = ArrayOf(job_.weights);
   }
 }
 
-void NormCall::Launch(int rank) const {
-  channel_->cluster().Launch(rank, FusedKernel(job_.type), ranks_[rank].shape, ranks_[rank].args);
-}
-
-void NormCall::LaunchAll() const {
-  for (int rank : live_) Launch(rank);
-}
-
 Normed NormCall::Result(int rank) const {
-  const Rank &mine = ranks_[rank];
-  return {(job_.in_place ? mine.residual : mine.residual_out).Read(),
-          (job_.in_place ? mine.in : mine.out).Read(), mine.codes.Read(), mine.scales.Read()};
+  const sl_norm &norm = norms_[rank];
+  return {ReadArray(rank, norm.residual_out), ReadArray(rank, norm.out),
+          ReadArray(rank, norm.codes), ReadArray(rank, norm.scales)};
 }
 
 testing::AssertionResult NormCall::Untouched(int rank) const {
-  return Matches(Result(rank), ranks_[rank].before, ranks_[rank].before);
+  return Matches(Result(rank), before_[rank], before_[rank]);
 }
 
 testing::AssertionResult NormCall::RightOrUntouched(int rank) const {
-  const Normed &before = ranks_[rank].before;
+  const Normed &before = before_[rank];
   Normed want = want_;
   if (!job_.residual_out) want.residual = before.residual;
   if (!job_.out) want.out = before.out;
@@ -148,23 +129,7 @@ testing::AssertionResult NormCall::RightOrUntouched(int rank) const {
          << Name(job_.type) << ", form " << job_.form;
 }
 
-testing::AssertionResult NormCall::Right() const {
-  for (int rank : live_) {
-    if (Status(rank) != SL_OK)
-      return testing::AssertionFailure() << "rank " << rank << " has status " << Status(rank);
-    testing::AssertionResult right = RightOrUntouched(rank);
-    if (!right) return right;
-  }
-  return testing::AssertionSuccess();
-}
-
-void ExpectNormed(const TestChannel &channel, const std::vector<NormJob> &jobs,
-                  const std::vector<int> &live) {
-  std::vector<NormCall> calls;
-  calls.reserve(jobs.size());
-  for (const NormJob &job : jobs) calls.emplace_back(channel, job, live);
-  for (const NormCall &call : calls) call.LaunchAll();
-  channel.cluster().Wait();
-  channel.ExpectNoFault();
-  for (size_t i = 0; i < calls.size(); i++) ASSERT_TRUE(calls[i].Right()) << "call " << i;
+testing::AssertionResult NormCall::RightOn(int rank, const std::vector<int> &) const {
+  if (Status(rank) != SL_OK) return testing::AssertionFailure() << "status " << Status(rank);
+  return RightOrUntouched(rank);
 }

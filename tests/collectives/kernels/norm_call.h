@@ -5,7 +5,7 @@
 #include <optional>
 
 #include "tests/collectives/kernels/norm.h"
-#include "tests/support/test_channel.h"
+#include "tests/support/call.h"
 
 struct NormJob {
   sl_type type;
@@ -32,43 +32,31 @@ struct Normed {
 // device.
 Normed RunUnfused(const NormJob &job, const std::vector<int> &live, unsigned threads = 64);
 
-class NormCall {
+class NormCall : public KernelCall<Fused> {
  public:
-  // Allocates, loads the kernel and runs the unfused steps, so that launches need do none of that.
-  NormCall(const TestChannel &channel, NormJob job, std::vector<int> live = {});
-
-  Fused &Args(int rank) { return ranks_[rank].args; }
-  void Launch(int rank) const;
-  void LaunchAll() const;
+  // Runs the unfused steps over the live ranks, by default all.
+  NormCall(const TestChannel &channel, NormJob job, const std::vector<int> &live = {});
 
   // These read what the kernel left.
-  sl_status Status(int rank) const { return ranks_[rank].fault.Read()[0]; }
+  sl_status Status(int rank) const { return Read(rank, &Fused::fault)[0]; }
   Normed Result(int rank) const;
   testing::AssertionResult Untouched(int rank) const;
 
   // After a fault, a byte may also be as it was.
   testing::AssertionResult RightOrUntouched(int rank) const;
-  testing::AssertionResult Right() const;
 
  private:
-  struct Rank {
-    Shape shape;
-    DeviceArray<unsigned char> in, gain, residual, residual_out, out, codes, scales;
-    DeviceArray<float> weights;
-    DeviceArray<sl_status> fault;
-    Fused args;
-    Normed before;
-  };
+  testing::AssertionResult RightOn(int rank, const std::vector<int> &live) const override;
 
-  const TestChannel *channel_;
   NormJob job_;
-  std::vector<int> live_;
   Normed want_;
-  std::vector<Rank> ranks_;
+  std::vector<sl_norm> norms_;  // with every array, whether the kernel is given it or not
+  std::vector<Normed> before_;
 };
 
-// Runs the jobs one after another on these ranks, with no wait between, and checks each.
-void ExpectNormed(const TestChannel &channel, const std::vector<NormJob> &jobs,
-                  const std::vector<int> &live = {});
+inline void ExpectNormed(const TestChannel &channel, const std::vector<NormJob> &jobs,
+                         const std::vector<int> &live = {}) {
+  RunAndCheck(channel, CallsFor<NormCall>(channel, jobs, live), live);
+}
 
 #endif
