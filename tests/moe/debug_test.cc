@@ -8,8 +8,7 @@ class Debug : public MoeTest {
   // The wrong call comes after none to three right ones, which must give no report.
   static void ExpectReported(Slip mistake, const Kernels &kernels, sl_status status) {
     for (int before = 0; before < 4; before++) {
-      sl_moe_config config = MoeConfig(2, 300, 2, 2);
-      config.timeout_ms = kHastyMs;
+      sl_moe_config config = Hasty(MoeConfig(2, 300, 2, 2));
       TestMoe buffer = Open(2, config);
       LayerCall call(buffer, FreshTokens(config, {2, 2}, {0, 1}));
       for (int i = 0; i < before; i++) ASSERT_TRUE(call.Run());

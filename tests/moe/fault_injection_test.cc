@@ -31,38 +31,12 @@ std::vector<LayerCall> Calls(const TestMoe &buffer, const std::vector<sl_u32> &s
 TEST(FaultInjection, ADeadRankIsNamedNoPartialSumSucceedsAndTheRestGoOn) {
   const TestMoe &buffer = Open();
   std::vector<LayerCall> afterwards = Calls(buffer, {2, 1, 2});
-  std::vector<LayerCall> calls = Calls(buffer, {2, 1, 1});
-  for (const LayerCall &call : calls) call.LaunchAll();
-  std::vector<int> dead = WaitAndFindDead(buffer.cluster());
-  ASSERT_EQ(dead.size(), 1U);
-
-  std::vector<int> survivors = AllBut(buffer, dead);
-  bool named = false;
-  for (int rank : survivors) {
-    sl_fault fault = buffer.Fault(rank);
-    named |= Contains(fault.missing, dead[0]);
-    sl_status worst = SL_OK;
-    for (const LayerCall &call : calls) {
-      EXPECT_TRUE(call.SuccessesAreRight(rank, FirstRanks(kRanks)));
-      for (sl_status status : call.Statuses(rank)) worst = std::max(worst, status);
-    }
-    EXPECT_LE(worst, SL_TIMEOUT);
-    EXPECT_EQ(fault.status, worst) << "the host and the kernels of rank " << rank << " disagree";
-  }
-  EXPECT_TRUE(named);
-
-  ResetTo(buffer, survivors);
-  for (const LayerCall &call : afterwards) call.LaunchOn(survivors);
-  EXPECT_EQ(WaitAndFindDead(buffer.cluster()), dead);
-  for (const LayerCall &call : afterwards) EXPECT_TRUE(call.Right(survivors));
+  ExpectADeathIsSurvived(buffer, Calls(buffer, {2, 1, 1}), afterwards);
 }
 
 TEST(FaultInjection, AStallChangesNoResult) {
   const TestMoe &buffer = Open();
-  std::vector<LayerCall> calls = Calls(buffer, {2, 1, 1});
-  for (const LayerCall &call : calls) call.LaunchAll();
-  buffer.cluster().Wait();
-  for (const LayerCall &call : calls) EXPECT_TRUE(call.Right());
+  RunAndCheck(buffer, Calls(buffer, {2, 1, 1}));
 }
 
 // Few tokens and one choice each, so that ranks drift as far apart as the protocol lets them.

@@ -8,9 +8,8 @@ constexpr int kRanks = 3;
 class Faults : public MoeTest {
  protected:
   // An expert on each rank.
-  static TestMoe Hasty(bool fp8 = false) {
-    sl_moe_config config = MoeConfig(2, 12, kRanks, 2);
-    config.timeout_ms = kHastyMs;
+  static TestMoe HastyBuffer(bool fp8 = false) {
+    sl_moe_config config = Hasty(MoeConfig(2, 12, kRanks, 2));
     config.fp8 = fp8;
     return Open(kRanks, config);
   }
@@ -22,9 +21,8 @@ class Faults : public MoeTest {
 
   static void ExpectFault(const TestMoe &buffer, int rank, sl_status status,
                           const std::string &cause) {
-    EXPECT_EQ(buffer.Fault(rank).status, status);
+    EXPECT_TRUE(buffer.Faulted(rank, status, cause));
     EXPECT_TRUE(Mentions(sl_last_error(), "rank " + std::to_string(rank) + ", call "));
-    EXPECT_TRUE(Mentions(sl_last_error(), cause));
   }
 
   static void ExpectNoWrongSuccess(const TestMoe &buffer, const LayerCall &call) {
@@ -50,7 +48,7 @@ class Faults : public MoeTest {
 
   static void ExpectMistakeFaults(Slip mistake, sl_status status, const std::string &cause,
                                   bool fp8 = false) {
-    TestMoe buffer = Hasty(fp8);
+    TestMoe buffer = HastyBuffer(fp8);
     LayerCall call = Call(buffer);
     call.args(1).mistake = mistake;
     ExpectRankOneFaults(buffer, call, status, cause);
@@ -59,7 +57,7 @@ class Faults : public MoeTest {
 
 TEST_P(Faults, TooManyTokensSendNothingAndThePeersNameTheRank) {
   for (sl_u32 count : {3U, 0xFFFFFFFFU}) {
-    TestMoe buffer = Hasty();
+    TestMoe buffer = HastyBuffer();
     std::vector<Tokens> tokens = FreshTokens(buffer.config(), {2, 2, 2});
     tokens[1].count = count;
     LayerCall call(buffer, tokens);
@@ -87,11 +85,11 @@ TEST_P(Faults, AnotherTypeThanTheBuffers) {
 }
 
 TEST_P(Faults, ATicketThatIsZeroedOldOrAnotherRanksOrBuffers) {
-  TestMoe other = Hasty();
+  TestMoe other = HastyBuffer();
   for (int calls = 0; calls < 2; calls++) ASSERT_TRUE(Call(other).Run());
   for (int kind = 0; kind < 5; kind++) {
     SCOPED_TRACE(kind);
-    TestMoe buffer = Hasty();
+    TestMoe buffer = HastyBuffer();
     auto first_ticket = [](const TestMoe &of, int rank) {
       return of.Read(rank, of.moe(rank).received.tickets, 1)[0];
     };
@@ -121,7 +119,7 @@ TEST_P(Faults, StepsOutOfOrder) {
                                       {kSend | kReceive, kRest, kEnd}};
   for (size_t i = 0; i < wrong.size(); i++) {
     SCOPED_TRACE(i);
-    TestMoe buffer = Hasty();
+    TestMoe buffer = HastyBuffer();
     LayerCall call(buffer, FreshTokens(buffer.config(), {2, 2, 1}, {1, 0}), {Fused(), 1, 1});
     for (int rank = 0; rank < kRanks; rank++)
       call.LaunchSteps(rank, rank == 1 ? wrong[i] : Fused());
@@ -136,13 +134,13 @@ TEST_P(Faults, APackThatIsNeverSentIsMissedByItsRanks) {
 }
 
 TEST_P(Faults, APackThatNeverComesBackFailsAloneAndNamesItsExpertsRank) {
-  TestMoe buffer = Hasty();
+  TestMoe buffer = HastyBuffer();
   LayerCall call = Call(buffer);
   call.args(1).mistake = Slip::kOmitsAReturn;
   call.LaunchAll();
   ExpectNoWrongSuccess(buffer, call);
   EXPECT_EQ(call.Statuses(0)[0], SL_TIMEOUT);
-  EXPECT_EQ(Members(buffer.Fault(0).missing), std::vector<int>{1});
+  EXPECT_EQ(buffer.Missing(0), std::vector<int>{1});
   for (int rank : {1, 2}) EXPECT_EQ(buffer.Fault(rank).status, SL_OK);
   ExpectRecovery(buffer);
 }
@@ -152,7 +150,7 @@ TEST_P(Faults, APackThatIsCombinedTwice) {
 }
 
 TEST_P(Faults, APackThatWasNeverCombinedDoesNotPassForALaterCalls) {
-  TestMoe buffer = Hasty();
+  TestMoe buffer = HastyBuffer();
   LayerCall careless = Call(buffer);
   careless.args(1).mistake = Slip::kOmitsACombine;
   careless.LaunchAll();
@@ -196,14 +194,13 @@ TEST_P(Faults, TheCombineWaitsOnlyForRanksThatItRoutedTo) {
 }
 
 TEST_P(Faults, AnAbsentRankIsNamedAndLaterCallsFailAtOnceWithEmptyLists) {
-  TestMoe buffer = Hasty();
+  TestMoe buffer = HastyBuffer();
   LayerCall first = Call(buffer);
   LayerCall second = Call(buffer);
   first.LaunchOn({0, 1});
-  second.LaunchOn({0, 1});
-  buffer.cluster().Wait();
+  second.RunOn({0, 1});
   for (int rank : {0, 1}) {
-    EXPECT_EQ(Members(buffer.Fault(rank).missing), std::vector<int>{2});
+    EXPECT_EQ(buffer.Missing(rank), std::vector<int>{2});
     EXPECT_EQ(first.Statuses(rank), std::vector<sl_status>(6, SL_TIMEOUT));
     EXPECT_EQ(second.Statuses(rank), std::vector<sl_status>(6, SL_TIMEOUT));
     EXPECT_EQ(buffer.Read(rank, buffer.moe(rank).received.counts, 1)[0], 0U);
@@ -212,8 +209,7 @@ TEST_P(Faults, AnAbsentRankIsNamedAndLaterCallsFailAtOnceWithEmptyLists) {
 
 // Rank 1 lacks a pack of rank 2's token, though it has all of rank 0's.
 TEST_P(Faults, ARankWhoseReceiveFailedReturnsNothing) {
-  sl_moe_config config = MoeConfig(1, 16, kRanks, 1);
-  config.timeout_ms = kHastyMs;
+  sl_moe_config config = Hasty(MoeConfig(1, 16, kRanks, 1));
   TestMoe buffer = Open(kRanks, config);
   LayerCall call(buffer, FreshTokens(config, {1, 0, 1}, {1}), {{kReturn | kCombine | kEnd}});
   call.args(2).mistake = Slip::kOmitsALastSend;
@@ -241,13 +237,12 @@ TEST_P(Faults, AbortEndsEachKindOfWait) {
 }
 
 TEST_P(Faults, ADroppedRanksExpertsAreLeftOutAndCountedUntilItReturns) {
-  TestMoe buffer = Hasty();
+  TestMoe buffer = HastyBuffer();
   ASSERT_TRUE(Call(buffer).Run());
   ResetTo(buffer, {1, 2});
   for (sl_u64 calls = 1; calls <= 3; calls++) {
     LayerCall call = Call(buffer);
-    call.LaunchOn({1, 2});
-    buffer.cluster().Wait();
+    call.RunOn({1, 2});
     EXPECT_TRUE(call.Right({1, 2}));
     EXPECT_EQ(buffer.Skipped(1).dropped_ids, 2 * calls);
     EXPECT_EQ(buffer.Skipped(2).dropped_ids, calls);
@@ -257,7 +252,7 @@ TEST_P(Faults, ADroppedRanksExpertsAreLeftOutAndCountedUntilItReturns) {
 }
 
 TEST_P(Faults, NothingIsSentToADroppedRank) {
-  TestMoe buffer = Hasty();
+  TestMoe buffer = HastyBuffer();
   size_t bytes = buffer.owner(0)->impl.extent.bytes;
   ResetTo(buffer, {1, 2});
   for (sl_u32 count : {2, 2, 0}) {
@@ -266,8 +261,7 @@ TEST_P(Faults, NothingIsSentToADroppedRank) {
     Must(cudaMemsetAsync(buffer[0].impl.peers.inbox, kUntouchedByte, bytes,
                          buffer.cluster().stream(0)));
     buffer.cluster().Wait();
-    call.LaunchOn({1, 2});
-    buffer.cluster().Wait();
+    call.RunOn({1, 2});
     EXPECT_EQ(buffer.Read(0, buffer[0].impl.peers.inbox, bytes),
               std::vector<char>(bytes, Untouched<char>()));
   }

@@ -65,8 +65,7 @@ TEST(MoeSizing, ABadConfigurationIsRefusedWithItsCause) {
   for (const Change &change : changes) {
     sl_moe_config config = DeepSeek();
     change.apply(config);
-    EXPECT_EQ(sl_moe_bytes(&config, 8, &bytes), SL_INVALID) << change.member;
-    EXPECT_TRUE(Mentions(sl_last_error(), change.member));
+    EXPECT_TRUE(FailsWith(sl_moe_bytes(&config, 8, &bytes), SL_INVALID, change.member));
   }
   sl_moe_config config = DeepSeek();
   for (int ranks : {-1, 0, SL_MAX_RANKS + 1}) {
@@ -82,8 +81,8 @@ TEST(MoeCreate, ALoopbackBufferThatIsRefusedOrDestroyedLeavesNothingAllocated) {
     std::array<sl_owner, 2> owners = {};
     std::array<sl_moe, 2> moes = {};
     sl_moe_config config = MoeConfig(SL_MOE_MAX_TOKENS, SL_MOE_MAX_HIDDEN, 2, 1);
-    EXPECT_EQ(sl_moe_loopback_create(2, &config, owners.data(), moes.data()), SL_CUDA_ERROR);
-    EXPECT_TRUE(Mentions(sl_last_error(), "could not allocate"));
+    EXPECT_TRUE(FailsWith(sl_moe_loopback_create(2, &config, owners.data(), moes.data()),
+                          SL_CUDA_ERROR, "could not allocate"));
     config = MoeConfig(2, 8, 2, 1);
     EXPECT_EQ(sl_moe_loopback_create(2, &config, owners.data(), nullptr), SL_INVALID);
     EXPECT_EQ(sl_moe_loopback_create(2, &config, nullptr, moes.data()), SL_INVALID);
@@ -101,8 +100,8 @@ void ExpectAllRefuse(const Change &change, sl_status status) {
     sl_owner owner;
     sl_moe moe;
     cluster.Use(rank);
-    EXPECT_EQ(MoeNcclCreate(cluster.get()->comm[rank], &config, &owner, &moe), status);
-    EXPECT_TRUE(Mentions(sl_last_error(), change.member));
+    EXPECT_TRUE(FailsWith(MoeNcclCreate(cluster.get()->comm[rank], &config, &owner, &moe), status,
+                          change.member));
     EXPECT_EQ(moe.received.rows, nullptr);
   });
 }
@@ -135,8 +134,7 @@ TEST(MoeCreate, DISABLED_SlotsMayLiePastFourGiB) {
   tokens[0].ids.back() = 0;
   LayerCall call(buffer, tokens);
   call.args(0).idle_tokens = 511;
-  call.LaunchAll();
-  cluster.Wait();
+  call.RunAll();
   buffer.ExpectNoFault();
   EXPECT_EQ(call.Statuses(0).back(), SL_OK);
   EXPECT_TRUE(call.SuccessesAreRight(0, {0}));

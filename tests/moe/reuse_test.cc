@@ -16,16 +16,9 @@ void SetCallNumber(const TestMoe &buffer, sl_u32 number) {
   }
 }
 
-void ExpectAllRight(const TestMoe &buffer, const std::vector<LayerCall> &calls) {
-  buffer.cluster().Wait();
-  for (size_t i = 0; i < calls.size(); i++) ASSERT_TRUE(calls[i].Right()) << "call " << i;
-}
-
-// The ranks take turns to pause, each for as long as the other takes to queue seven calls.
 TEST_P(Reuse, EveryRunOfFiveTokenCountsIsRightWhileARankPauses) {
   const std::array<sl_u32, 3> sizes = {0, 1, 64};
   const std::array<unsigned, 3> threads = {2, 33, 7};
-  constexpr size_t kPause = 7;
   TestMoe buffer = Open(2, MoeConfig(64, 4, 3, 2));
   const std::vector<int> digits = EveryRunOfFive();
   std::vector<LayerCall> calls;
@@ -38,14 +31,7 @@ TEST_P(Reuse, EveryRunOfFiveTokenCountsIsRightWhileARankPauses) {
     calls.emplace_back(buffer, counts, manner);
   }
 
-  for (size_t first = 0; first < calls.size(); first += kPause) {
-    int paused = static_cast<int>(first % 2);
-    for (int rank : {1 - paused, paused}) {
-      for (size_t i = first; i < std::min(first + kPause, calls.size()); i++) calls[i].Launch(rank);
-      cudaError_t progress = cudaStreamQuery(buffer.cluster().stream(rank));
-      if (progress != cudaErrorNotReady) Must(progress);
-    }
-  }
+  LaunchWhileARankPauses(calls);
   ExpectAllRight(buffer, calls);
 }
 
@@ -86,8 +72,7 @@ TEST_P(Reuse, TheCallNumberPassesBothHalvesOfItsRange) {
 // Rank 1 sends its count and its first token's first entry, and then nothing. Were its entries of
 // 2^32 calls ago still there, rank 0 would list them.
 TEST_P(Reuse, ALongHeadersOldEntriesAreNotAcceptedWhenTheirTagRecurs) {
-  sl_moe_config config = MoeConfig(6, 4, 2, 1);
-  config.timeout_ms = kHastyMs;
+  sl_moe_config config = Hasty(MoeConfig(6, 4, 2, 1));
   TestMoe buffer = Open(2, config);
   LayerCall wide(buffer, FreshTokens(config, {0, 6}, {-1}));
   LayerCall narrow(buffer, {0, 0});
@@ -100,7 +85,7 @@ TEST_P(Reuse, ALongHeadersOldEntriesAreNotAcceptedWhenTheirTagRecurs) {
   for (int rank : {0, 1}) late.LaunchSteps(rank, {kSend | kReceive});
   buffer.cluster().Wait();
   EXPECT_EQ(buffer.Fault(0).status, SL_TIMEOUT);
-  EXPECT_EQ(Members(buffer.Fault(0).missing), std::vector<int>{1});
+  EXPECT_EQ(buffer.Missing(0), std::vector<int>{1});
 }
 
 std::vector<LayerCall> FreshCalls(const TestMoe &buffer, size_t count, const Manner &manner = {}) {
@@ -114,40 +99,19 @@ std::vector<LayerCall> FreshCalls(const TestMoe &buffer, size_t count, const Man
   return calls;
 }
 
-// Each step is queued on every rank before the next, since loopback ranks share a copy engine.
-void Replay(const TestMoe &buffer, const std::vector<Graph> &graphs,
-            const std::vector<LayerCall> &captured, const std::vector<LayerCall> &calls) {
-  for (int rank = 0; rank < buffer.ranks(); rank++) {
-    for (size_t i = 0; i < calls.size(); i++) calls[i].LendInput(rank, captured[i]);
-  }
-  for (int rank = 0; rank < buffer.ranks(); rank++) {
-    buffer.cluster().Use(rank);
-    Must(cudaGraphLaunch(graphs[rank].get(), buffer.cluster().stream(rank)));
-  }
-  for (int rank = 0; rank < buffer.ranks(); rank++) {
-    for (size_t i = 0; i < calls.size(); i++) calls[i].TakeOutput(rank, captured[i]);
-  }
-}
-
 // Replays are followed by none, one and two eager calls in turn.
 TEST_P(Reuse, GraphsOfOneToThreeCallsReplayWhileTokenCountsChangeOnTheDevice) {
   constexpr size_t kReplays = 6;
   TestMoe buffer = Open(UpTo(3, GetParam()), MoeConfig(3, 8, 4, 2));
   for (size_t length : {1, 2, 3}) {
-    std::vector<LayerCall> captured = FreshCalls(buffer, length, {length == 2 ? Split() : Fused()});
-    std::vector<Graph> graphs(buffer.ranks());
-    for (int rank = 0; rank < buffer.ranks(); rank++) {
-      graphs[rank] = buffer.cluster().Capture(rank, [&] {
-        for (const LayerCall &call : captured) call.Launch(rank);
-      });
-    }
+    CallGraph graph(FreshCalls(buffer, length, {length == 2 ? Split() : Fused()}));
     std::vector<std::vector<LayerCall>> batches;
     for (size_t i = 0; i < kReplays; i++) {
       batches.push_back(FreshCalls(buffer, length));
       batches.push_back(FreshCalls(buffer, i % 3));
     }
     for (size_t i = 0; i < batches.size(); i += 2) {
-      Replay(buffer, graphs, captured, batches[i]);
+      graph.Replay(batches[i], FirstRanks(buffer.ranks()));
       for (const LayerCall &call : batches[i + 1]) call.LaunchAll();
     }
     for (const std::vector<LayerCall> &calls : batches) ExpectAllRight(buffer, calls);
@@ -155,16 +119,11 @@ TEST_P(Reuse, GraphsOfOneToThreeCallsReplayWhileTokenCountsChangeOnTheDevice) {
 }
 
 TEST_P(Reuse, KernelsThatStartEarlyEachGetTheirOwnCall) {
-  UseFirstGpu();
-  int major = 0;
-  Must(cudaDeviceGetAttribute(&major, cudaDevAttrComputeCapabilityMajor, 0));
-  if (major < 9) Skip("needs sm_90");
+  NeedPdl();
   TestMoe buffer = Open(UpTo(2, GetParam()), MoeConfig(3, 8, 4, 2));
   Manner manner = {Split()};
   manner.dependent = true;
-  std::vector<LayerCall> calls = FreshCalls(buffer, 6, manner);
-  for (const LayerCall &call : calls) call.LaunchAll();
-  ExpectAllRight(buffer, calls);
+  RunAndCheck(buffer, FreshCalls(buffer, 6, manner));
 }
 
 // The ranks start with different buffers, so each waits for the other's second stream.
@@ -173,17 +132,12 @@ TEST_P(Reuse, TwoBuffersOverlapOnTwoStreams) {
                                           Open(2, MoeConfig(3, 8, 4, 2))};
   const std::array<std::vector<LayerCall>, 2> calls = {FreshCalls(buffers[0], 3),
                                                        FreshCalls(buffers[1], 3)};
-  std::vector<Stream> others;
-  for (int rank : {0, 1}) {
-    buffers[0].cluster().Use(rank);
-    others.push_back(MakeStream());
-  }
+  std::vector<Stream> others = buffers[0].cluster().MakeStreams();
   for (int rank : {0, 1}) {
     for (const LayerCall &call : calls[rank]) call.Launch(rank);
   }
   for (int rank : {0, 1}) {
-    for (const LayerCall &call : calls[1 - rank])
-      call.LaunchSteps(rank, Fused(), others[rank].get());
+    for (const LayerCall &call : calls[1 - rank]) call.Launch(rank, others[rank].get());
   }
   for (const Stream &stream : others) Must(cudaStreamSynchronize(stream.get()));
   for (int i : {0, 1}) ExpectAllRight(buffers[i], calls[i]);

@@ -83,39 +83,35 @@ int RankOfExpert(int expert, sl_u32 experts, int ranks) {
 }
 
 LayerCall::LayerCall(const TestMoe &buffer, std::vector<Tokens> tokens, Manner manner)
-    : buffer_(&buffer), tokens_(std::move(tokens)), manner_(std::move(manner)) {
+    : KernelCall(buffer, LayerKernel()),
+      buffer_(&buffer),
+      tokens_(std::move(tokens)),
+      manner_(std::move(manner)) {
   const sl_moe_config &config = buffer.config();
   for (int rank = 0; rank < buffer.ranks(); rank++) {
     const Tokens &mine = tokens_.at(rank);
-    Shape shape = buffer.cluster().Fit(rank, LayerKernel(), manner_.blocks, manner_.threads);
-    ranks_.push_back({shape, DeviceArray<sl_u32>(std::vector<sl_u32>{mine.count}),
-                      DeviceArray<char>(mine.rows, manner_.skew),
-                      DeviceArray<char>(config.max_tokens * ResultBytes(config), manner_.skew),
-                      DeviceArray<float>(mine.scales), DeviceArray<int>(mine.ids),
-                      DeviceArray<float>(mine.weights),
-                      DeviceArray<sl_status>(size_t{config.max_tokens} * buffer.moe(rank).packs)});
-    const Rank &memory = ranks_.back();
-    args_.push_back({buffer.moe(rank), 0, memory.count.get(), memory.in.get(), memory.scales.get(),
-                     memory.ids.get(), memory.weights.get(),
-                     (manner_.in_place ? memory.in : memory.out).get(), memory.status.get(),
-                     manner_.dependent, Slip::kNone, sl_ticket{}, 0});
+    Prepare(rank, manner_.blocks, manner_.threads);
+    Layer &layer = args(rank);
+    char *in = ArrayOf(mine.rows, manner_.skew);
+    layer.moe = buffer.moe(rank);
+    layer.tokens = ArrayOf(std::vector{mine.count});
+    layer.in = in;
+    layer.scales = ArrayOf(mine.scales);
+    layer.ids = ArrayOf(mine.ids);
+    layer.weights = ArrayOf(mine.weights);
+    layer.out = manner_.in_place
+                    ? in
+                    : BlankArray<char>(config.max_tokens * ResultBytes(config), manner_.skew);
+    layer.status = BlankArray<sl_status>(size_t{config.max_tokens} * layer.moe.packs);
+    layer.dependent = manner_.dependent;
   }
 }
 
 void LayerCall::LaunchSteps(int rank, const Kernels &kernels, cudaStream_t stream) const {
-  cudaLaunchAttribute early = {};
-  early.id = cudaLaunchAttributeProgrammaticStreamSerialization;
-  early.val.programmaticStreamSerializationAllowed = 1;
-  Shape shape = ranks_[rank].shape;
-  if (stream == nullptr) stream = buffer_->cluster().stream(rank);
-  unsigned attributes = manner_.dependent ? 1 : 0;
-  cudaLaunchConfig_t launch = {shape.blocks, shape.threads, 0, stream, &early, attributes};
-  buffer_->cluster().Use(rank);
+  Layer layer = args(rank);
   for (unsigned steps : kernels) {
-    Layer args = args_[rank];
-    args.steps = steps;
-    void *parameter = &args;
-    Must(cudaLaunchKernelExC(&launch, reinterpret_cast<const void *>(LayerKernel()), &parameter));
+    layer.steps = steps;
+    LaunchWith(rank, layer, stream, manner_.dependent);
   }
 }
 
@@ -126,45 +122,12 @@ void LayerCall::LaunchOn(const std::vector<int> &ranks) const {
 }
 
 testing::AssertionResult LayerCall::Run() const {
-  LaunchAll();
-  buffer_->cluster().Wait();
+  RunAll();
   return Right();
 }
 
-template <class T>
-void LayerCall::Copy(int rank, const DeviceArray<T> &to, const DeviceArray<T> &from,
-                     size_t count) const {
-  buffer_->cluster().Use(rank);
-  Must(cudaMemcpyAsync(to.get(), from.get(), count * sizeof(T), cudaMemcpyDefault,
-                       buffer_->cluster().stream(rank)));
-}
-
-void LayerCall::LendInput(int rank, const LayerCall &captured) const {
-  const Rank &from = ranks_[rank];
-  const Rank &to = captured.ranks_[rank];
-  const Tokens &mine = tokens_[rank];
-  Copy(rank, to.count, from.count, 1);
-  Copy(rank, to.in, from.in, mine.rows.size());
-  Copy(rank, to.ids, from.ids, mine.ids.size());
-  Copy(rank, to.weights, from.weights, mine.weights.size());
-  Copy(rank, to.out, from.out, mine.rows.size());
-  Copy(rank, to.status, from.status, size_t{buffer_->config().max_tokens} * args_[rank].moe.packs);
-}
-
-void LayerCall::TakeOutput(int rank, const LayerCall &captured) const {
-  const Rank &from = captured.ranks_[rank];
-  const Rank &to = ranks_[rank];
-  Copy(rank, to.out, from.out, tokens_[rank].rows.size());
-  Copy(rank, to.status, from.status, size_t{buffer_->config().max_tokens} * args_[rank].moe.packs);
-}
-
-std::vector<char> LayerCall::OutputBytes(int rank) const {
-  buffer_->cluster().Use(rank);
-  return (manner_.in_place ? ranks_[rank].in : ranks_[rank].out).Read();
-}
-
 std::vector<float> LayerCall::Output(int rank) const {
-  std::vector<char> bytes = OutputBytes(rank);
+  std::vector<char> bytes = Read(rank, &Layer::out);
   std::vector<float> values(size_t{tokens_[rank].count} * buffer_->config().hidden);
   for (size_t i = 0; i < values.size(); i++) {
     values[i] = element_get(bytes.data(), i, buffer_->config().type);
@@ -173,9 +136,8 @@ std::vector<float> LayerCall::Output(int rank) const {
 }
 
 std::vector<sl_status> LayerCall::Statuses(int rank) const {
-  buffer_->cluster().Use(rank);
-  std::vector<sl_status> statuses = ranks_[rank].status.Read();
-  statuses.resize(std::min(statuses.size(), size_t{tokens_[rank].count} * args_[rank].moe.packs));
+  std::vector<sl_status> statuses = Read(rank, &Layer::status);
+  statuses.resize(std::min(statuses.size(), size_t{tokens_[rank].count} * args(rank).moe.packs));
   return statuses;
 }
 
@@ -187,7 +149,7 @@ std::vector<char> LayerCall::Expected(int rank, size_t token, const std::vector<
   std::vector<int> ids(config.top_k);
   for (size_t k = 0; k < ids.size(); k++) {
     int id = mine.ids[(token * config.top_k) + k];
-    int owner = RankOfExpert(id, config.experts, args_[rank].moe.ranks);
+    int owner = RankOfExpert(id, config.experts, args(rank).moe.ranks);
     ids[k] = std::find(live.begin(), live.end(), owner) == live.end() ? -1 : id;
   }
   std::vector<char> row(ResultBytes(config));
@@ -199,8 +161,8 @@ testing::AssertionResult LayerCall::SuccessesAreRight(int rank,
                                                       const std::vector<int> &live) const {
   const sl_moe_config &config = buffer_->config();
   std::vector<sl_status> statuses = Statuses(rank);
-  std::vector<char> out = OutputBytes(rank);
-  size_t packs = args_[rank].moe.packs;
+  std::vector<char> out = Read(rank, &Layer::out);
+  size_t packs = args(rank).moe.packs;
   size_t used = statuses.size() / packs;
   for (size_t token = 0; token < used; token++) {
     std::vector<char> want = Expected(rank, token, live);
@@ -219,16 +181,11 @@ testing::AssertionResult LayerCall::SuccessesAreRight(int rank,
   return testing::AssertionSuccess();
 }
 
-testing::AssertionResult LayerCall::Right(const std::vector<int> &live) const {
-  for (int rank : live) {
-    if (sl_check(buffer_->owner(rank), nullptr) != SL_OK) {
-      return testing::AssertionFailure() << sl_last_error();
-    }
-    for (sl_status status : Statuses(rank)) {
-      if (status != SL_OK) return testing::AssertionFailure() << status << " on rank " << rank;
-    }
-    testing::AssertionResult right = SuccessesAreRight(rank, live);
-    if (!right) return right;
+testing::AssertionResult LayerCall::RightOn(int rank, const std::vector<int> &live) const {
+  testing::AssertionResult no_fault = KernelCall::RightOn(rank, live);
+  if (!no_fault) return no_fault;
+  for (sl_status status : Statuses(rank)) {
+    if (status != SL_OK) return testing::AssertionFailure() << "a pack has the status " << status;
   }
-  return testing::AssertionSuccess();
+  return SuccessesAreRight(rank, live);
 }

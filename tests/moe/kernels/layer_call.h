@@ -3,6 +3,7 @@
 #define TESTS_MOE_KERNELS_LAYER_CALL_H
 
 #include "tests/moe/kernels/layer.h"
+#include "tests/support/call.h"
 #include "tests/support/test_moe.h"
 
 // One rank's input, with room for max_tokens. The unused rows and weights are NaN, and the unused
@@ -37,30 +38,22 @@ struct Manner {
   bool dependent = false;
 };
 
-class LayerCall {
+class LayerCall : public KernelCall<Layer> {
  public:
-  // Allocates, and loads the kernel, so that launches need do neither.
   LayerCall(const TestMoe &buffer, std::vector<Tokens> tokens, Manner manner = {});
   LayerCall(const TestMoe &buffer, const std::vector<sl_u32> &counts, Manner manner = {})
       : LayerCall(buffer, FreshTokens(buffer.config(), counts), std::move(manner)) {}
 
   const Tokens &tokens(int rank) const { return tokens_[rank]; }
 
-  // What the rank's kernels get, which a test may change.
-  Layer &args(int rank) { return args_[rank]; }
-
-  // On the rank's own stream, unless given another.
   void LaunchSteps(int rank, const Kernels &kernels, cudaStream_t stream = nullptr) const;
-  void Launch(int rank) const { LaunchSteps(rank, manner_.kernels); }
-  void LaunchOn(const std::vector<int> &ranks) const;
-  void LaunchAll() const { LaunchOn(FirstRanks(buffer_->ranks())); }
+  void Launch(int rank, cudaStream_t stream = nullptr) const override {
+    LaunchSteps(rank, manner_.kernels, stream);
+  }
+  void LaunchOn(const std::vector<int> &ranks) const override;
 
   // Launches on every rank, waits, and returns Right().
   testing::AssertionResult Run() const;
-
-  // These queue copies on the rank's stream, for a graph that has captured `captured`.
-  void LendInput(int rank, const LayerCall &captured) const;
-  void TakeOutput(int rank, const LayerCall &captured) const;
 
   // The rest read what the kernels left.
   std::vector<float> Output(int rank) const;
@@ -72,32 +65,13 @@ class LayerCall {
   // ranks, and the unused rows of the output are untouched.
   testing::AssertionResult SuccessesAreRight(int rank, const std::vector<int> &live) const;
 
-  // Whether these ranks have no fault, and every pack of theirs is a success and right.
-  testing::AssertionResult Right(const std::vector<int> &live) const;
-  testing::AssertionResult Right() const { return Right(FirstRanks(buffer_->ranks())); }
-
  private:
-  struct Rank {
-    Shape shape;
-    DeviceArray<sl_u32> count;
-    DeviceArray<char> in, out;
-    DeviceArray<float> scales;
-    DeviceArray<int> ids;
-    DeviceArray<float> weights;
-    DeviceArray<sl_status> status;
-  };
-
-  std::vector<char> OutputBytes(int rank) const;
+  testing::AssertionResult RightOn(int rank, const std::vector<int> &live) const override;
   std::vector<char> Expected(int rank, size_t token, const std::vector<int> &live) const;
-
-  template <class T>
-  void Copy(int rank, const DeviceArray<T> &to, const DeviceArray<T> &from, size_t count) const;
 
   const TestMoe *buffer_;
   std::vector<Tokens> tokens_;
   Manner manner_;
-  std::vector<Rank> ranks_;
-  std::vector<Layer> args_;
 };
 
 // The rank, within its team, that has an expert; worked out by dealing the experts.
