@@ -5,13 +5,6 @@
 
 namespace {
 
-testing::AssertionResult FaultedWith(const TestNet &net, int rank, sl_status status,
-                                     const std::string &cause) {
-  sl_status got = net.Fault(rank).status;
-  if (got != status) return testing::AssertionFailure() << "rank " << rank << " has status " << got;
-  return Mentions(sl_last_error(), cause);
-}
-
 TEST(Fault, AnAbsentNodeIsNamedAndNothingIsWritten) {
   TestNet net;
   net.NeedNodes(2);
@@ -19,10 +12,8 @@ TEST(Fault, AnAbsentNodeIsNamedAndNothingIsWritten) {
   call.full_grids = true;
   call.Upload();
   int present = net.ranks() - net.node_ranks(), absent = net.nodes() - 1;
-  for (int repeat = 0; repeat < 2; repeat++) {
-    for (int rank = 0; rank < present; rank++) call.Launch(rank);
-  }
-  net.cluster().Wait();
+  call.LaunchOn(FirstRanks(present));
+  call.RunOn(FirstRanks(present));
   for (int rank = 0; rank < present; rank++) {
     EXPECT_EQ(net.Fault(rank).status, SL_TIMEOUT);
     EXPECT_EQ(call.Output(rank), call.Input(rank));
@@ -38,8 +29,7 @@ TEST(Fault, ANodeThatLacksARankSendsNoSum) {
   BufferCall call(net, kSumF16, SL_F16, 100);
   call.full_grids = true;
   call.Upload();
-  for (int rank = 0; rank < net.ranks() - 1; rank++) call.Launch(rank);
-  net.cluster().Wait();
+  call.RunOn(FirstRanks(net.ranks() - 1));
   for (int rank = 0; rank < net.ranks() - 1; rank++) {
     EXPECT_EQ(net.Fault(rank).status, SL_TIMEOUT);
     EXPECT_EQ(call.Output(rank), call.Input(rank));
@@ -54,9 +44,8 @@ TEST(Fault, AnAbortEndsTheWaitForANode) {
   net.NeedNodes(2);
   RowCall call(net, 3);
   sl_abort(net.owner(0));
-  call.Launch(0);
-  net.cluster().Wait();
-  EXPECT_TRUE(FaultedWith(net, 0, SL_ABORTED, "hop 0: the host aborted the wait"));
+  call.RunOn({0});
+  EXPECT_TRUE(net.Faulted(0, SL_ABORTED, "hop 0: the host aborted the wait"));
 }
 
 TEST(Fault, WithoutGinANodesFaultReachesTheOthersInItsShard) {
@@ -74,8 +63,7 @@ TEST(Fault, WithoutGinANodesFaultReachesTheOthersInItsShard) {
     to.args(rank).shard = from.args(rank).shard =
         shards.emplace_back(std::vector<float>(floats)).get();
   }
-  for (int rank = 0; rank < net.ranks() - 1; rank++) to.Launch(rank);
-  net.cluster().Wait();
+  to.RunOn(FirstRanks(net.ranks() - 1));
 
   std::vector<float> sum(floats);
   for (int rank = 0; rank < net.ranks(); rank += net.node_ranks()) {
@@ -85,8 +73,7 @@ TEST(Fault, WithoutGinANodesFaultReachesTheOthersInItsShard) {
   net.cluster().Use(0);
   Upload(shards[0].get(), sum.data(), floats * sizeof(float));
   EXPECT_EQ(net.Fault(0).status, SL_OK);
-  for (int rank = 0; rank < net.node_ranks(); rank++) from.Launch(rank);
-  net.cluster().Wait();
+  from.RunOn(FirstRanks(net.node_ranks()));
   for (int rank = 0; rank < net.node_ranks(); rank++) {
     EXPECT_EQ(net.Fault(rank).status, SL_TIMEOUT);
     EXPECT_EQ(from.Output(rank), std::vector<char>(kCount * sizeof(float)));
@@ -114,7 +101,7 @@ TEST(Misuse, AHopNamesIt) {
     for (int rank = net.node_ranks(); rank < net.ranks(); rank += net.node_ranks())
       peers.Launch(rank);
     net.cluster().Wait();
-    EXPECT_TRUE(FaultedWith(net, 0, status, cause));
+    EXPECT_TRUE(net.Faulted(0, status, cause));
   }
 }
 
@@ -122,9 +109,8 @@ void ExpectRefusal(Kernel<BufferArgs> kernel, const char *cause, void (*change)(
   TestNet net;
   BufferCall call(net, kernel, SL_F32, 8);
   change(call.Upload().args(0));
-  call.Launch(0);
-  net.cluster().Wait();
-  EXPECT_TRUE(FaultedWith(net, 0, SL_UNSUPPORTED, cause));
+  call.RunOn({0});
+  EXPECT_TRUE(net.Faulted(0, SL_UNSUPPORTED, cause));
   EXPECT_EQ(call.Output(0), call.Input(0));
 }
 
@@ -140,8 +126,8 @@ TEST(Misuse, ACollectiveSaysWhyItIsRefused) {
 
 TEST(Misuse, ANetworkCannotBeReset) {
   TestNet net;
-  EXPECT_EQ(sl_reset(net.owner(0), sl_ranks_first(net.node_ranks())), SL_UNSUPPORTED);
-  EXPECT_TRUE(Mentions(sl_last_error(), "over a new communicator"));
+  EXPECT_TRUE(FailsWith(sl_reset(net.owner(0), sl_ranks_first(net.node_ranks())), SL_UNSUPPORTED,
+                        "over a new communicator"));
 }
 
 TEST(Creation, ABadOrUnequalConfigurationFailsOnEveryRank) {
@@ -162,8 +148,8 @@ TEST(Creation, ABadOrUnequalConfigurationFailsOnEveryRank) {
       if (rank == cluster.ranks() - 1) config.*bad.member = bad.on_last_rank;
       sl_owner owner;
       sl_net net;
-      EXPECT_EQ(CreateNets(&cluster.get()->comm[rank], 1, &config, &owner, &net), bad.status);
-      EXPECT_TRUE(Mentions(sl_last_error(), bad.cause));
+      EXPECT_TRUE(FailsWith(CreateNets(&cluster.get()->comm[rank], 1, &config, &owner, &net),
+                            bad.status, bad.cause));
     });
   }
 }
@@ -185,7 +171,6 @@ TEST(DISABLED_Death, TheNodeIsNamedAndEveryPackThatWasWrittenIsTheSum) {
   bool named = false;
   for (int rank = 0; rank < net->ranks(); rank++) {
     if (net->net(rank).node == 1) continue;
-    net->cluster().Use(rank);
     EXPECT_EQ(net->Fault(rank).status, SL_TIMEOUT);
     named |= Contains(net->Fault(rank).missing_nodes, 1);
     for (const BufferCall &call : *calls) {
@@ -205,9 +190,9 @@ TEST(DISABLED_FewContexts, MoreLinksThanTheRingsHoldAreRefused) {
   config.links = 9;
   std::vector<sl_owner> owners(cluster.ranks());
   std::vector<sl_net> nets(cluster.ranks());
-  EXPECT_EQ(CreateNets(cluster.get()->comm, cluster.ranks(), &config, owners.data(), nets.data()),
-            SL_INVALID);
-  EXPECT_TRUE(Mentions(sl_last_error(), "config.links is 9, and NCCL's GIN contexts serve only 8"));
+  EXPECT_TRUE(FailsWith(
+      CreateNets(cluster.get()->comm, cluster.ranks(), &config, owners.data(), nets.data()),
+      SL_INVALID, "config.links is 9, and NCCL's GIN contexts serve only 8"));
 }
 
 TEST(DISABLED_ManyRanks, ASumWorksAndTheRouterIsRefused) {
@@ -242,8 +227,7 @@ TEST(DISABLED_ManyRanks, ASumWorksAndTheRouterIsRefused) {
     Must(cudaSetDevice(rank));
     Must(cudaDeviceSynchronize());
     EXPECT_EQ(data[rank].Read()[0], static_cast<float>(ranks - 1) / 2);
-    EXPECT_EQ(sl_check(&owners[rank], nullptr), SL_UNSUPPORTED);
-    EXPECT_TRUE(Mentions(sl_last_error(), "at most 128 ranks"));
+    EXPECT_TRUE(FailsWith(sl_check(&owners[rank], nullptr), SL_UNSUPPORTED, "at most 128 ranks"));
   }
 }
 

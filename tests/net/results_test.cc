@@ -116,8 +116,7 @@ TEST(Router, AGraphReplaysBetweenOtherCallsAndTelemetryAddsUp) {
     routed.Refill(replay);
     eager.Refill(replay);
     for (int rank = 0; rank < net.ranks(); rank++) {
-      net.cluster().Use(rank);
-      Must(cudaGraphLaunch(graphs[rank].get(), net.cluster().stream(rank)));
+      net.cluster().Replay(rank, graphs[rank]);
       eager.Launch(rank);
     }
     net.WaitForNoFault();

@@ -35,13 +35,17 @@ void TestNet::WaitForNoFault() const {
 }
 
 BufferCall::BufferCall(const TestNet &net, Kernel<BufferArgs> kernel, sl_type type, size_t count)
-    : net_(&net), kernel_(kernel), type_(type), count_(count), input_(net.ranks() * Bytes()) {
+    : KernelCall(net, kernel),
+      net_(&net),
+      type_(type),
+      count_(count),
+      input_(net.ranks() * Bytes()) {
   static sl_u32 calls = 0;
   Fill(calls++);
 }
 
 void BufferCall::Fill(sl_u32 seed) {
-  for (int rank = 0; rank < net_->ranks(); rank++) {
+  for (int rank : everyone()) {
     for (size_t i = 0; i < count_; i++) Set(rank, i, Ordinary(Hash(seed, rank, i)));
   }
 }
@@ -60,35 +64,24 @@ std::vector<char> BufferCall::Input(int rank) const {
 }
 
 BufferCall &BufferCall::Upload() {
-  for (int rank = 0; rank < net_->ranks(); rank++) {
+  for (int rank : everyone()) {
     const sl_net &net = net_->net(rank);
     unsigned blocks =
         full_grids || rank % 2 == 0 ? net.links * net.channel.ranks + rank : 1 + rank % 3;
-    shapes_.push_back(net_->cluster().Fit(rank, kernel_, blocks, net.threads));
-    data_.emplace_back(Input(rank), rank % 3 * sl_type_bytes(type_));
-    weights_.emplace_back(weights);
-    BufferArgs args = {net,    filter, op, sl_router_defaults(type_), data_[rank].get(),
-                       count_, nullptr};
-    if (!weights.empty()) args.filter.weights = args.router.weights = weights_[rank].get();
-    args_.push_back(args);
+    Prepare(rank, blocks, net.threads);
+    char *data = ArrayOf(Input(rank), rank % 3 * sl_type_bytes(type_));
+    args(rank) = {net, filter, op, sl_router_defaults(type_), data, count_, nullptr};
+    if (!weights.empty()) args(rank).filter.weights = args(rank).router.weights = ArrayOf(weights);
   }
   return *this;
 }
 
 void BufferCall::Refill(sl_u32 seed) {
   Fill(~seed);
-  for (int rank = 0; rank < net_->ranks(); rank++) {
+  for (int rank : everyone()) {
     net_->cluster().Use(rank);
-    ::Upload(data_[rank].get(), Input(rank).data(), Bytes());
+    ::Upload(args(rank).data, Input(rank).data(), Bytes());
   }
-}
-
-void BufferCall::Launch(int rank) const {
-  net_->cluster().Launch(rank, kernel_, shapes_[rank], args_[rank]);
-}
-
-void BufferCall::LaunchAll() const {
-  for (int rank = 0; rank < net_->ranks(); rank++) Launch(rank);
 }
 
 std::vector<char> BufferCall::Model(sl_router router, sl_telemetry *telemetry) const {
@@ -103,7 +96,7 @@ std::vector<char> BufferCall::Model(sl_router router, sl_telemetry *telemetry) c
 std::vector<char> BufferCall::Sum() const { return Model(sl_router_defaults(type_)); }
 
 testing::AssertionResult BufferCall::Gave(const std::vector<char> &want) const {
-  for (int rank = 0; rank < net_->ranks(); rank++) {
+  for (int rank : everyone()) {
     std::vector<char> got = Output(rank);
     if (got == want) continue;
     size_t i = (std::mismatch(got.begin(), got.end(), want.begin()).first - got.begin()) /
@@ -115,34 +108,26 @@ testing::AssertionResult BufferCall::Gave(const std::vector<char> &want) const {
   return testing::AssertionSuccess();
 }
 
-RowCall::RowCall(const TestNet &net, sl_u32 hops, Flaw flaw)
-    : net_(&net), hops_(hops), flaw_(flaw) {
+RowCall::RowCall(const TestNet &net, sl_u32 hops, Flaw flaw) : KernelCall(net, kRows) {
   sl_u32 links = net.net(0).links;
   for (int rank = 0; rank < net.ranks(); rank++) {
-    shapes_.push_back(net.cluster().Fit(rank, kRows, links, 1 + rank % 4));
-    got_.emplace_back(size_t{links} * hops * net.nodes() * kRowWords);
+    Prepare(rank, links, 1 + rank % 4);
+    args(rank) = {net.net(rank), flaw, hops,
+                  BlankArray<sl_u32>(size_t{links} * hops * net.nodes() * kRowWords)};
   }
 }
 
-void RowCall::Launch(int rank) const {
-  net_->cluster().Launch(rank, kRows, shapes_[rank],
-                         {net_->net(rank), flaw_, hops_, got_[rank].get()});
-}
-
-void RowCall::LaunchAll() const {
-  for (int rank = 0; rank < net_->ranks(); rank++) Launch(rank);
-}
-
 testing::AssertionResult RowCall::Arrived() const {
-  for (int rank = 0; rank < net_->ranks(); rank++) {
-    const sl_net &net = net_->net(rank);
-    std::vector<sl_u32> got = got_[rank].Read();
+  for (int rank : everyone()) {
+    const sl_net &net = args(rank).net;
+    sl_u32 hops = args(rank).hops;
+    std::vector<sl_u32> got = Read(rank, &RowArgs::got);
     for (sl_u32 i = 0; i < got.size(); i++) {
       sl_u32 word = i % kRowWords, row = i / kRowWords, turn = row / net.nodes;
       int from = static_cast<int>(row % net.nodes);
-      sl_u32 hop = turn % hops_;
+      sl_u32 hop = turn % hops;
       sl_u32 want = word < RowWords(hop, from, net.node)
-                        ? RowWord(net.channel.rank, turn / hops_, hop, from, net.node, word)
+                        ? RowWord(net.channel.rank, turn / hops, hop, from, net.node, word)
                         : Untouched<sl_u32>();
       if (got[i] == want) continue;
       return testing::AssertionFailure()

@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "tests/net/kernels/net.h"
-#include "tests/support/test_channel.h"
+#include "tests/support/call.h"
 
 // Small enough that short buffers take several passes.
 sl_net_config SmallConfig();
@@ -27,7 +27,7 @@ class TestNet : public TestChannel {
 };
 
 // One in-place call on a buffer, with data of its own.
-class BufferCall {
+class BufferCall : public KernelCall<BufferArgs> {
  public:
   BufferCall(const TestNet &net, Kernel<BufferArgs> kernel, sl_type type, size_t count);
 
@@ -42,12 +42,9 @@ class BufferCall {
   // Each rank gets another misalignment, and unless full_grids another grid.
   BufferCall &Upload();
   void Refill(sl_u32 seed);  // New input in the same device memory.
-  void Launch(int rank) const;
-  void LaunchAll() const;
-  BufferArgs &args(int rank) { return args_[rank]; }
 
   std::vector<char> Input(int rank) const;
-  std::vector<char> Output(int rank) const { return data_[rank].Read(); }
+  std::vector<char> Output(int rank) const { return ReadArray<char>(rank, args(rank).data); }
 
   // The two-level order's result on the host. The router's weights are this call's.
   std::vector<char> Model(sl_router router, sl_telemetry *telemetry = nullptr) const;
@@ -59,30 +56,16 @@ class BufferCall {
   void Fill(sl_u32 seed);
 
   const TestNet *net_;
-  Kernel<BufferArgs> kernel_;
   sl_type type_;
   size_t count_;
   std::vector<char> input_;
-  std::vector<DeviceArray<char>> data_;
-  std::vector<DeviceArray<float>> weights_;
-  std::vector<BufferArgs> args_;
-  std::vector<Shape> shapes_;
 };
 
 // One launch of kRows on every link. The network needs RowConfig.
-class RowCall {
+class RowCall : public KernelCall<RowArgs> {
  public:
   RowCall(const TestNet &net, sl_u32 hops, Flaw flaw = Flaw::kNone);
-  void Launch(int rank) const;
-  void LaunchAll() const;
   testing::AssertionResult Arrived() const;
-
- private:
-  const TestNet *net_;
-  sl_u32 hops_;
-  Flaw flaw_;
-  std::vector<DeviceArray<sl_u32>> got_;
-  std::vector<Shape> shapes_;
 };
 
 sl_net_config RowConfig();
