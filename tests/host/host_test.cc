@@ -12,11 +12,9 @@ size_t BytesFor(sl_config config, int ranks) {
 
 void ExpectInvalid(const sl_config *config, int ranks, const std::string &words) {
   size_t bytes = 0;
-  EXPECT_EQ(sl_channel_bytes(config, ranks, &bytes), SL_INVALID);
-  EXPECT_TRUE(Mentions(sl_last_error(), words));
+  EXPECT_TRUE(FailsWith(sl_channel_bytes(config, ranks, &bytes), SL_INVALID, words));
   sl_owner owner = {};
-  EXPECT_EQ(sl_loopback_create(ranks, config, &owner), SL_INVALID);
-  EXPECT_TRUE(Mentions(sl_last_error(), words));
+  EXPECT_TRUE(FailsWith(sl_loopback_create(ranks, config, &owner), SL_INVALID, words));
 }
 
 const void *AnyKernel() { return reinterpret_cast<const void *>(ExchangeKernel(SL_SENTINEL)); }
@@ -82,8 +80,8 @@ TEST(Grid, StopsAtWhatIsResidentAndIsSharedInLoopback) {
   EXPECT_EQ(Grid(64, ~0ULL, 3), static_cast<unsigned>(resident / 3));
 
   unsigned blocks = 0;
-  EXPECT_EQ(sl_grid(AnyKernel(), 64, 0, 1, resident + 1, &blocks), SL_UNSUPPORTED);
-  EXPECT_TRUE(Mentions(sl_last_error(), "cannot be resident together"));
+  EXPECT_TRUE(FailsWith(sl_grid(AnyKernel(), 64, 0, 1, resident + 1, &blocks), SL_UNSUPPORTED,
+                        "cannot be resident together"));
 }
 
 TEST(Grid, RefusesBadArguments) {
@@ -98,8 +96,7 @@ TEST(Loopback, RefusesToPromiseMulticast) {
   sl_config config = Config(1);
   config.multicast = SL_MULTICAST_REQUIRED;
   sl_owner owner;
-  EXPECT_EQ(sl_loopback_create(1, &config, &owner), SL_UNSUPPORTED);
-  EXPECT_TRUE(Mentions(sl_last_error(), "no multicast"));
+  EXPECT_TRUE(FailsWith(sl_loopback_create(1, &config, &owner), SL_UNSUPPORTED, "no multicast"));
 }
 
 TEST(Loopback, OfAnImpossibleSizeFailsCleanly) {
@@ -107,8 +104,8 @@ TEST(Loopback, OfAnImpossibleSizeFailsCleanly) {
   ExpectNothingStaysAllocated(cluster, [] {
     sl_config config = Config(1 << 26, SL_LL);
     std::vector<sl_owner> owners(8, Untouched<sl_owner>());
-    EXPECT_EQ(sl_loopback_create(8, &config, owners.data()), SL_CUDA_ERROR);
-    EXPECT_TRUE(Mentions(sl_last_error(), "try fewer lanes"));
+    EXPECT_TRUE(
+        FailsWith(sl_loopback_create(8, &config, owners.data()), SL_CUDA_ERROR, "try fewer lanes"));
     EXPECT_EQ(cudaGetLastError(), cudaSuccess);
     for (sl_owner &owner : owners) EXPECT_EQ(sl_destroy(&owner), SL_OK);
   });
@@ -130,8 +127,7 @@ TEST(Owner, IsEmptyOnceDestroyed) {
 
   sl_abort(&owner);
   EXPECT_EQ(sl_destroy(&owner), SL_OK);
-  EXPECT_EQ(sl_check(&owner, nullptr), SL_INVALID);
-  EXPECT_TRUE(Mentions(sl_last_error(), "holds no channel"));
+  EXPECT_TRUE(FailsWith(sl_check(&owner, nullptr), SL_INVALID, "holds no channel"));
 }
 
 TEST(Owner, MayBeNull) {

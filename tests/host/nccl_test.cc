@@ -239,8 +239,7 @@ TEST(NcclCreate, RefusesNullArguments) {
   ncclComm_t comm = CommsOf(cluster)[0];
   sl_config config = Alike(1)[0];
   sl_owner owner;
-  EXPECT_EQ(NcclCreate(nullptr, &config, &owner), SL_INVALID);
-  EXPECT_TRUE(Mentions(sl_last_error(), "communicator is null"));
+  EXPECT_TRUE(FailsWith(NcclCreate(nullptr, &config, &owner), SL_INVALID, "communicator is null"));
   EXPECT_EQ(NcclCreate(comm, nullptr, &owner), SL_INVALID);
   EXPECT_EQ(NcclCreate(comm, &config, nullptr), SL_INVALID);
   EXPECT_EQ(NcclCreateAll(nullptr, 1, &config, &owner), SL_INVALID);

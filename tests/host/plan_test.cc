@@ -88,8 +88,7 @@ TEST(APlan, BuildsOnTheConfigurationThatItIsGiven) {
 void ExpectRefused(const sl_workload &work, sl_u64 bytes, sl_status status,
                    const std::string &words) {
   sl_plan plan = Untouched<sl_plan>();
-  EXPECT_EQ(sl_make_plan(&work, bytes, &plan), status) << words;
-  EXPECT_TRUE(Mentions(sl_last_error(), words));
+  EXPECT_TRUE(FailsWith(sl_make_plan(&work, bytes, &plan), status, words));
   EXPECT_EQ(std::tuple(plan.blocks, plan.threads, plan.config.tiles), std::tuple(0U, 0U, 0U));
 }
 

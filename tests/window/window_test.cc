@@ -315,10 +315,10 @@ INSTANTIATE_TEST_SUITE_P(, Window,
 TEST(NcclWindowView, RefusesBadArgumentsWithTheCause) {
   UserWindow window(Cluster(Link::kUnicast, 1), 4096);
   sl_window view;
-  EXPECT_EQ(NcclWindow(window.device_comm(0), window.handle(0), 8, &view), SL_INVALID);
-  EXPECT_TRUE(Mentions(sl_last_error(), "offset 8 is not a multiple of 16"));
-  EXPECT_EQ(NcclWindow(window.device_comm(0), nullptr, 0, &view), SL_INVALID);
-  EXPECT_TRUE(Mentions(sl_last_error(), "window is null"));
+  EXPECT_TRUE(FailsWith(NcclWindow(window.device_comm(0), window.handle(0), 8, &view), SL_INVALID,
+                        "offset 8 is not a multiple of 16"));
+  EXPECT_TRUE(FailsWith(NcclWindow(window.device_comm(0), nullptr, 0, &view), SL_INVALID,
+                        "window is null"));
   EXPECT_EQ(NcclWindow(nullptr, window.handle(0), 0, &view), SL_INVALID);
   EXPECT_EQ(NcclWindow(window.device_comm(0), window.handle(0), 0, nullptr), SL_INVALID);
 }
