@@ -11,9 +11,8 @@ void ExpectSummedWithZeros(const TestChannel &channel, const std::vector<sl_pack
   reduction.threads = 128;
   reduction.input = [&packs](size_t i, int rank) { return rank == 0 ? packs[i] : sl_pack{}; };
   ReduceCall call(channel, reduction);
-  call.LaunchAll();
-  channel.cluster().Wait();
-  EXPECT_TRUE(call.Summed()) << Name(type);
+  call.RunAll();
+  EXPECT_TRUE(call.Right()) << Name(type);
 }
 
 using Payloads = LinkAndWireTest;
@@ -35,6 +34,6 @@ TEST_P(Payloads, EveryHalfPatternArrives) {
   ExpectSummedWithZeros(AtMost(2, 128), EveryHalfPattern(), wire() == SL_LL ? SL_F16 : SL_BF16);
 }
 
-INSTANTIATE_TEST_SUITE_P(, Payloads, LinkAndWireTest::Params(), LinkAndWireTest::ParamName);
+INSTANTIATE_TEST_SUITE_P(, Payloads, LinkAndWireTest::Params(), ByName());
 
 }  // namespace

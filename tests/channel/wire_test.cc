@@ -29,8 +29,7 @@ class TornPack : public testing::TestWithParam<sl_wire> {
       Upload(slot + (row * size_t{SL_IMPL_ROW_BYTES}) + (w * bytes % SL_PACK_BYTES),
              word_and_epoch.data(), bytes);
     }
-    call.Launch(0);
-    channel.cluster().Wait();
+    call.RunOn({0});
     return call.Delivered(0, sources, status);
   }
 };
@@ -42,7 +41,6 @@ TEST_P(TornPack, IsAcceptedOnlyWithAllFourWords) {
   EXPECT_TRUE(Ends(0b1111, {0, 1}, SL_OK));
 }
 
-INSTANTIATE_TEST_SUITE_P(, TornPack, testing::Values(SL_SENTINEL, SL_LL),
-                         [](const auto &wire) { return Name(wire.param); });
+INSTANTIATE_TEST_SUITE_P(, TornPack, testing::Values(SL_SENTINEL, SL_LL), ByName());
 
 }  // namespace

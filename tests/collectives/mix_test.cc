@@ -8,7 +8,7 @@ sl_config Everything(sl_u32 lanes, sl_wire wire) { return WithTiles(Staged(lanes
 using Mix = RankCountTest;
 
 TEST_P(Mix, EveryCollectiveMatchesTheHost) {
-  const auto &[ranks, link, wire] = GetParam();
+  const auto &[link, wire, ranks] = GetParam();
   sl_u32 lanes = ranks > 9 ? 2 : 5;
   TestChannel channel(Cluster(link, ranks), Everything(lanes, wire));
   ExpectRight(channel, DrawEach(channel, Seed((ranks * 6) + (static_cast<int>(link) * 2) + wire),
@@ -16,7 +16,7 @@ TEST_P(Mix, EveryCollectiveMatchesTheHost) {
 }
 
 INSTANTIATE_TEST_SUITE_P(, Mix, RankCountTest::Params({1, 2, 3, 4, 5, 6, 7, 8, 9, 32, 72}),
-                         RankCountTest::ParamName);
+                         ByName());
 
 using Sequences = LinkAndWireTest;
 
@@ -50,27 +50,15 @@ TEST_P(Sequences, GoOnWithoutADroppedRank) {
 
 // The last rank's graph is launched only when the others have had time to run ahead.
 void ExpectReplays(const TestChannel &channel, const std::vector<CollectiveJob> &jobs) {
-  const Cluster &cluster = channel.cluster();
-  std::vector<CollectiveCall> calls;
-  calls.reserve(jobs.size());
-  for (const CollectiveJob &job : jobs) calls.emplace_back(channel, job);
-
-  std::vector<Graph> graphs;
-  graphs.reserve(channel.ranks());
-  for (int rank = 0; rank < channel.ranks(); rank++) {
-    graphs.push_back(cluster.Capture(rank, [&] {
-      for (const CollectiveCall &call : calls) call.Launch(rank);
-    }));
-  }
+  CallGraph graph(CallsFor<CollectiveCall>(channel, jobs));
+  std::vector<CollectiveCall> &calls = graph.calls();
   for (unsigned replay = 0; replay < 3; replay++) {
     for (size_t i = 0; i < calls.size(); i++) calls[i].Refill(Hash(replay, i));
     for (int rank = 0; rank < channel.ranks(); rank++) {
       if (rank > 0 && rank == channel.ranks() - 1) ExpectWaiting(channel, 0);
-      cluster.Use(rank);
-      Must(cudaGraphLaunch(graphs[rank].get(), cluster.stream(rank)));
+      graph.Launch(rank);
     }
-    cluster.Wait();
-    for (const CollectiveCall &call : calls) ASSERT_TRUE(call.Right()) << "replay " << replay;
+    ASSERT_NO_FATAL_FAILURE(ExpectAllRight(channel, calls)) << "replay " << replay;
   }
 }
 
@@ -84,7 +72,7 @@ TEST_P(Sequences, ReplayInAGraphWithFreshData) {
   ExpectReplays(channel, jobs);
 }
 
-INSTANTIATE_TEST_SUITE_P(, Sequences, LinkAndWireTest::Params(), LinkAndWireTest::ParamName);
+INSTANTIATE_TEST_SUITE_P(, Sequences, LinkAndWireTest::Params(), ByName());
 
 using AtomicSums = testing::TestWithParam<Link>;
 
@@ -95,7 +83,6 @@ TEST_P(AtomicSums, ReplayInAGraphWithFreshData) {
   ExpectReplays(channel, {sum, sum, sum});
 }
 
-INSTANTIATE_TEST_SUITE_P(, AtomicSums, testing::ValuesIn(kLinks),
-                         [](const auto &link) { return Name(link.param); });
+INSTANTIATE_TEST_SUITE_P(, AtomicSums, testing::ValuesIn(kLinks), ByName());
 
 }  // namespace

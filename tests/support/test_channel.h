@@ -16,6 +16,12 @@ sl_config Config(sl_u32 lanes, sl_wire wire = SL_SENTINEL,
 
 sl_config WithTiles(sl_config config, sl_u32 tiles);
 
+template <class Configuration>
+Configuration Hasty(Configuration config) {
+  config.timeout_ms = kHastyMs;
+  return config;
+}
+
 // What a plan gives tiles on so many ranks: the threads of a block, and the bytes of a message that
 // one tile of a form holds.
 unsigned TileThreads(int ranks);
@@ -53,7 +59,13 @@ class TestChannel {
 
   // The rank's record, whose status is SL_OK if it has had no fault.
   sl_fault Fault(int rank) const;
+  std::vector<int> Missing(int rank) const { return Members(Fault(rank).missing); }
   void ExpectNoFault() const;
+
+  // Whether the rank has this fault, with a message that has these words.
+  testing::AssertionResult Faulted(int rank, sl_status status, const std::string &words) const {
+    return FailsWith(Fault(rank).status, status, words) << " on rank " << rank;
+  }
 
  protected:
   // For owners of another kind, which the derived class then makes with Create.
@@ -89,10 +101,6 @@ class LinkAndWireTest : public testing::TestWithParam<std::tuple<Link, sl_wire>>
     return testing::Combine(testing::ValuesIn(kLinks), testing::Values(SL_SENTINEL, SL_LL));
   }
 
-  static std::string ParamName(const testing::TestParamInfo<ParamType> &info) {
-    return Name(std::get<Link>(info.param)) + Name(std::get<sl_wire>(info.param));
-  }
-
  protected:
   static Link link() { return std::get<Link>(GetParam()); }
   static sl_wire wire() { return std::get<sl_wire>(GetParam()); }
@@ -106,21 +114,16 @@ class LinkAndWireTest : public testing::TestWithParam<std::tuple<Link, sl_wire>>
 };
 
 // The same, at each number of ranks. Each is a test of its own, so that each skip is reported.
-class RankCountTest : public testing::TestWithParam<std::tuple<int, Link, sl_wire>> {
+class RankCountTest : public testing::TestWithParam<std::tuple<Link, sl_wire, int>> {
  public:
   static auto Params(const std::vector<int> &ranks) {
-    return testing::Combine(testing::ValuesIn(ranks), testing::ValuesIn(kLinks),
-                            testing::Values(SL_SENTINEL, SL_LL));
-  }
-
-  static std::string ParamName(const testing::TestParamInfo<ParamType> &info) {
-    return Name(std::get<Link>(info.param)) + Name(std::get<sl_wire>(info.param)) +
-           std::to_string(std::get<int>(info.param));
+    return testing::Combine(testing::ValuesIn(kLinks), testing::Values(SL_SENTINEL, SL_LL),
+                            testing::ValuesIn(ranks));
   }
 
  protected:
   static TestChannel Open(sl_u32 lanes, sl_u32 timeout_ms = kPatientMs) {
-    const auto &[ranks, link, wire] = GetParam();
+    const auto &[link, wire, ranks] = GetParam();
     return {Cluster(link, ranks), wire, lanes, timeout_ms};
   }
 };
