@@ -1,20 +1,15 @@
 """The all-reduce sample against NumPy, and its refusals."""
 
 import itertools
-import unittest
 from functools import reduce
 
 import numpy as np
-from support import WIRES, SampleTest, gradients, launcher, program
+from cases.reference import round_to_bf16 as to_bf16
+from support import WIRES, SampleTest, gradients, launcher
 
 OPS = {"sum": np.add, "prod": np.multiply, "min": np.minimum, "max": np.maximum, "avg": np.add}
 SHOTS = ("one-shot", "two-shot")
 INTEGERS = (np.int32, np.uint32, np.int64, np.uint64)
-
-
-def to_bf16(x):
-    bits = x.astype(np.float32).view(np.uint32)
-    return ((bits + 0x7FFF + (bits >> 16 & 1)) & 0xFFFF0000).view(np.float32)
 
 
 def in_rank_order(x, op, wide):
@@ -26,13 +21,12 @@ def in_rank_order(x, op, wide):
     return np.array([abs(int(s)) // len(x) * (-1 if s < 0 else 1) for s in result], dtype=wide)
 
 
-class AllReduceTest(SampleTest):
-    def run_sample(self, *flags, gpus=8, sim=()):
-        return self.sample("all_reduce", *flags, gpus=gpus, sim=sim)
+class Results(SampleTest):
+    name = "all_reduce"
 
     def reduced(self, x, *flags):
         np.save(self.input, x)
-        self.run_sample("--in", self.input, "--out", self.output, *flags, gpus=len(x))
+        self.sample("--in", self.input, "--out", self.output, *flags, gpus=len(x))
         return np.load(self.output)
 
     def assert_gives(self, x, expected, *flags):
@@ -40,8 +34,6 @@ class AllReduceTest(SampleTest):
             self.reduced(x, *flags)
             self.assert_output(self.output, len(x), expected.astype(x.dtype))
 
-
-class Results(AllReduceTest):
     def test_each_float_type_and_operation_gives_numpys_bits(self):
         for op, algo, wire in itertools.product(OPS, SHOTS, WIRES):
             flags = ["--op", op, "--algo", algo, "--wire", wire]
@@ -102,32 +94,27 @@ class Results(AllReduceTest):
     def test_its_own_data_is_checked_for_every_algorithm_and_any_count(self):
         for algo, count in itertools.product((*SHOTS, "atomic", "switch"), (0, 1, 1000)):
             with self.subTest(algo=algo, count=count):
-                result = self.run_sample(
-                    "--ranks", 3, "--count", count, "--algo", algo, "--lanes", 64
-                )
+                result = self.sample("--ranks", 3, "--count", count, "--algo", algo, "--lanes", 64)
                 self.assertIn("all ranks agree, and match the host's reference", result.stdout)
 
     def test_auto_goes_by_size(self):
         for count, algo in ((100, "one-shot"), (16384, "two-shot")):
-            result = self.run_sample(
+            result = self.sample(
                 "--ranks", 32, "--count", count, "--wire", "ll", gpus=32, sim=["--orderly"]
             )
             self.assertIn(algo, result.stdout)
 
     def test_the_other_collectives_check_themselves(self):
         for ranks in (1, 3, 9):
-            result = self.sample("collectives", "--ranks", ranks, gpus=9)
+            result = self.sample("--ranks", ranks, name="collectives", gpus=9)
             self.assertEqual(result.stdout.count(f"right on {ranks} rank"), 6)
 
 
 class Refusals(SampleTest):
-    def assert_refused(self, words, *flags):
-        with self.subTest(flags=flags):
-            command = [*launcher(2), program("all_reduce"), "--out", self.output, *flags]
-            result = self.execute(command)
-            self.assertEqual(result.returncode, 2, result.stderr)
-            self.assertIn(words, result.stderr)
-            self.assertFalse(self.output.exists())
+    name = "all_reduce"
+
+    def assert_refused(self, cause, *flags):
+        super().assert_refused(cause, "--out", self.output, *flags, on=launcher(2))
 
     def test_an_unsupported_combination_is_named(self):
         self.assert_refused("atomic max of f32", "--algo", "atomic", "--op", "max")
@@ -155,12 +142,3 @@ class Refusals(SampleTest):
         ):
             np.save(self.input, np.array([[0], [value]]))
             self.assert_refused("rank 1's input", "--in", self.input, "--dtype", dtype)
-
-    def test_help_needs_no_gpu(self):
-        for name in ("all_reduce", "collectives"):
-            result = self.execute([program(name), "--help"])
-            self.assertEqual((result.returncode, result.stdout[:6]), (0, "usage:"))
-
-
-if __name__ == "__main__":
-    unittest.main()

@@ -1,16 +1,14 @@
 """The fused all-reduce and norm sample passes its own check of every value on every rank."""
 
-import unittest
-
-from support import SIMULATOR, Result, SampleTest, launcher, program
+from support import SIMULATOR, Flags, SampleTest, launcher, program
 
 
 class AllReduceRmsNorm(SampleTest):
-    def sample(self, machine: list[str], *flags: object) -> Result:
-        return self.execute([*machine, program("allreduce_rmsnorm"), *flags])
+    name = "allreduce_rmsnorm"
 
-    def assert_right(self, machine: list[str], link: str, steps: int = 3, **flags: int) -> str:
-        result = self.sample(machine, f"--steps={steps}", *(f"--{f}={v}" for f, v in flags.items()))
+    def assert_right(self, machine: Flags, link: str, steps: int = 3, **flags: int) -> str:
+        words = [f"--{flag}={value}" for flag, value in {"steps": steps, **flags}.items()]
+        result = self.execute([*machine, program(self.name), *words])
         self.assertEqual(result.returncode, 0, result.stderr)
         self.assertEqual(result.stdout.count("the residual is exact"), steps)
         self.assertIn(f"ranks {flags['ranks']}, hidden {flags['hidden']},", result.stdout)
@@ -52,38 +50,20 @@ class AllReduceRmsNorm(SampleTest):
 
     def test_many_orderings(self) -> None:
         self.needs_simulator("chooses orderings")
-        result = self.sample(
-            launcher(3, "--seeds", "30"), "--ranks=3", "--hidden=272", "--rows=2", "--steps=4"
-        )
-        self.assertEqual(result.returncode, 0, result.stderr)
+        flags = ["--ranks=3", "--hidden=272", "--rows=2", "--steps=4"]
+        result = self.sample(*flags, gpus=3, sim=["--seeds", 30])
         self.assertEqual(result.stdout.count("step 4: the residual is exact"), 30)
 
     def test_a_rank_that_dies_is_named(self) -> None:
         self.needs_simulator("can kill a GPU")
-        result = self.sample(launcher(2, "--die", "1", "--at", "0"), "--ranks=2", "--hidden=8")
-        self.assertEqual(result.returncode, 1)
-        self.assertIn("rank 1", result.stderr)
+        machine = launcher(2, "--die", 1, "--at", 0)
+        result = self.assert_fails(1, "rank 1", "--ranks=2", "--hidden=8", on=machine)
         self.assertNotIn("step", result.stdout)
 
     def test_bad_flags_give_status_2_and_the_cause(self) -> None:
-        for flag, cause in [
-            ("--hidden=7169", "multiple of 8"),
-            ("--hidden=32768", "24576"),
-            ("--threads=1025", "1024"),
-            ("--ranks=0", "--ranks"),
-            ("--tokens=0", "--tokens"),
-            ("--width=8", "--width"),
-        ]:
-            with self.subTest(flag):
-                result = self.sample([], flag)
-                self.assertEqual(result.returncode, 2)
-                self.assertIn(cause, result.stderr)
-
-    def test_help_needs_no_gpu(self) -> None:
-        result = self.sample([], "--help")
-        self.assertEqual(result.returncode, 0)
-        self.assertIn("--hidden H", result.stdout)
-
-
-if __name__ == "__main__":
-    unittest.main()
+        self.assert_refused("multiple of 8", "--hidden=7169")
+        self.assert_refused("24576", "--hidden=32768")
+        self.assert_refused("1024", "--threads=1025")
+        self.assert_refused("--ranks", "--ranks=0")
+        self.assert_refused("--tokens", "--tokens=0")
+        self.assert_refused("--width", "--width=8")

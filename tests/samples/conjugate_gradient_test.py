@@ -1,15 +1,16 @@
 """The solver follows a single rank's iterations, and ends in a fault when a rank dies."""
 
 import re
-import unittest
 
-from support import SampleTest, launcher, program
+from support import SampleTest, launcher
 
 
 class ConjugateGradient(SampleTest):
+    name = "conjugate_gradient"
+
     def solve(self, ranks, size, **options):
         """Returns the rounds, the residual, and the largest gap to one rank's residuals."""
-        text = self.sample("conjugate_gradient", "--ranks", ranks, "--size", size, **options).stdout
+        text = self.sample("--ranks", ranks, "--size", size, **options).stdout
         found = re.search(r"(\d+) rounds.* residual (\S+) .*at most (\S+)", text, re.DOTALL)
         return int(found[1]), float(found[2]), float(found[3])
 
@@ -32,21 +33,9 @@ class ConjugateGradient(SampleTest):
     def test_a_rank_that_stalls_for_good_is_named(self):
         self.needs_simulator("can stall a GPU")
         machine = launcher(3, "--stall", "1", "--at", "50", "--stall-ms", "600000")
-        result = self.execute([*machine, program("conjugate_gradient"), "--ranks", 3, "--size", 8])
-        self.assertEqual(result.returncode, 1)
-        self.assertIn("nothing came from rank 1", result.stderr)
+        self.assert_fails(1, "nothing came from rank 1", "--ranks", 3, "--size", 8, on=machine)
 
-    def test_bad_flags_give_status_2_and_help_needs_no_gpu(self):
-        for flags, cause in [
-            (["--size", 9], "even"),
-            (["--size", 4], "a row for each"),
-            (["--size", 514], "2 to 512"),
-        ]:
-            result = self.execute([program("conjugate_gradient"), *flags])
-            self.assertEqual(result.returncode, 2)
-            self.assertIn(cause, result.stderr)
-        self.assertIn("--size S", self.execute([program("conjugate_gradient"), "--help"]).stdout)
-
-
-if __name__ == "__main__":
-    unittest.main()
+    def test_bad_flags_give_status_2(self):
+        self.assert_refused("even", "--size", 9)
+        self.assert_refused("a row for each", "--size", 4)
+        self.assert_refused("2 to 512", "--size", 514)

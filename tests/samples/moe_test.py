@@ -1,21 +1,16 @@
 """The MoE sample against NumPy, with its own data, and with bad flags and files."""
 
 import json
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from support import SIMULATOR, Result, SampleTest, launcher, program
+from cases.reference import round_to_bf16 as to_bf16
+from support import SIMULATOR, SampleTest, launcher
 
 # Hidden size, top-k and experts.
 SHAPES = [(4096, 2, 8), (2880, 4, 32), (7168, 8, 256), (4096, 22, 512)]
 HOSTILE_SEEDS = 3
 GROUP = 128
-
-
-def to_bf16(x: np.ndarray) -> np.ndarray:
-    bits = x.astype(np.float32).view(np.uint32)
-    return ((bits + 0x7FFF + (bits >> 16 & 1)) & np.uint32(0xFFFF0000)).view(np.float32)
 
 
 def through_e4m3(x: np.ndarray) -> np.ndarray:
@@ -64,21 +59,17 @@ def routing(
 
 
 class MoeTest(SampleTest):
+    name = "moe"
+
     def save(self, x: np.ndarray, ids: np.ndarray, weights: np.ndarray) -> None:
         for name, array in (("tokens", x), ("ids", ids), ("weights", weights)):
             np.save(self.directory / f"{name}.npy", array)
 
-    def moe(self, *flags: object, gpus: int = 8, sim: Sequence[str] = ()) -> Result:
-        """Runs the sample, which must succeed."""
-        result = self.execute([*launcher(gpus, *sim), program("moe"), *flags])
-        if not SIMULATOR and result.returncode == 1 and "cannot run here" in result.stderr:
-            self.skipTest(result.stderr.strip())
-        self.assertEqual(result.returncode, 0, result.stderr)
-        return result
-
     def run_files(self, *flags: object, **options: Any) -> tuple[np.ndarray, dict[str, Any]]:
         self.output.unlink(missing_ok=True)
-        result = self.moe("--in", self.directory, "--out", self.output, "--json", *flags, **options)
+        result = self.sample(
+            "--in", self.directory, "--out", self.output, "--json", *flags, **options
+        )
         return np.load(self.output), json.loads(result.stdout.splitlines()[-1])
 
 
@@ -170,36 +161,29 @@ class Files(MoeTest):
 
 class OwnData(MoeTest):
     def test_it_gates_and_checks_itself_while_token_counts_change(self) -> None:
-        result = self.moe("--hidden", 200, "--experts", 20, "--json", "--out", self.output)
+        result = self.sample("--hidden", 200, "--experts", 20, "--json", "--out", self.output)
         report = json.loads(result.stdout)
         self.assertIn("bit for bit in 3 steps", result.stderr)
         self.assertEqual(sum(report["rows_per_expert"]), 8 * 4 * 8)
         self.assertEqual(np.load(self.output).shape, (8, 4, 200))
 
     def test_it_runs_in_loopback_in_fp8_with_fewer_experts_than_ranks(self) -> None:
-        result = self.moe("--ranks", 5, "--hidden", 300, "--experts", 3, "--fp8", gpus=1)
+        result = self.sample("--ranks", 5, "--hidden", 300, "--experts", 3, "--fp8", gpus=1)
         self.assertIn("top-3 of 3; rows: 60 in all", result.stdout)
         if SIMULATOR:
             self.assertIn("loopback", result.stdout)
 
     def test_a_rank_that_dies_fails_the_run_and_leaves_no_output(self) -> None:
         self.needs_simulator("kills a GPU")
-        command = [*launcher(2, "--die", "1", "--at", "9"), program("moe"), "--ranks", 2]
-        result = self.execute([*command, "--hidden", 64, "--experts", 2, "--out", self.output])
-        self.assertEqual(result.returncode, 1, result.stderr)
-        self.assertIn("rank 1", result.stderr)
-        self.assertFalse(self.output.exists())
+        flags = ["--ranks", 2, "--hidden", 64, "--experts", 2, "--out", self.output]
+        self.assert_fails(1, "rank 1", *flags, on=launcher(2, "--die", 1, "--at", 9))
 
 
 class Refusals(MoeTest):
     """No GPU is needed to refuse."""
 
     def assert_refused(self, cause: str, *flags: object) -> None:
-        with self.subTest(cause):
-            result = self.execute([program("moe"), "--out", self.output, *flags])
-            self.assertEqual((result.returncode, result.stdout), (2, ""), result.stderr)
-            self.assertIn(cause, result.stderr)
-            self.assertFalse(self.output.exists())
+        super().assert_refused(cause, "--out", self.output, *flags)
 
     def test_bad_flags(self) -> None:
         self.assert_refused("--bogus", "--bogus")

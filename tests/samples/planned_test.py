@@ -6,11 +6,8 @@ from functools import reduce
 
 import numpy as np
 from cases import reference
-from support import CASES, SIMULATOR, SampleTest
+from support import CLEAN, FAULTY, SCALED, SIMULATOR, SampleTest
 
-CLEAN = CASES / "grads_8_f32.npy"
-FAULTY = CASES / "grads_8_f32_faulty.npy"
-SCALED = CASES / "grads_32_f16_scaled.npy"
 FLOORS = {"auto": (2, 1), "two-shot": (3, 2)}
 
 
@@ -43,7 +40,7 @@ class Planned(SampleTest):
             for algo, path in FLOORS.items():
                 with self.subTest(file.name, algo=algo):
                     flags = ["--in", file, "--out", self.output, "--algo", algo]
-                    self.sample("all_reduce", *flags, gpus=len(x), sim=self.counted())
+                    self.sample(*flags, name="all_reduce", gpus=len(x), sim=self.counted())
                     self.assert_path(len(x), path)
                     got, numbers = np.load(self.output), ~np.isnan(expected)
                     self.assertEqual(
@@ -53,9 +50,5 @@ class Planned(SampleTest):
 
     def test_two_shot_takes_four_times_the_message(self):
         flags = ["--count", 4096, "--algo", "two-shot", "--json"]
-        memory = json.loads(self.router(*flags).stdout)["symmetric_bytes"]
+        memory = json.loads(self.sample(*flags).stdout)["symmetric_bytes"]
         self.assertAlmostEqual(memory / (4 * 4096), 4, delta=0.1)
-
-
-if __name__ == "__main__":
-    unittest.main()

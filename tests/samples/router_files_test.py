@@ -3,11 +3,11 @@
 import os
 import resource
 import stat
-import unittest
+from functools import partial
 
 import numpy as np
 from cases import reference
-from support import SampleTest, gradients, launcher, program
+from support import SampleTest, gradients, launcher
 
 
 class Input(SampleTest):
@@ -55,7 +55,7 @@ class Input(SampleTest):
         x = gradients(1, 20001)
         np.save(self.input, x)
         contents = self.input.read_bytes().decode("latin-1")
-        self.router("--in", "/dev/stdin", "--out", self.output, input=contents, encoding="latin-1")
+        self.sample("--in", "/dev/stdin", "--out", self.output, input=contents, encoding="latin-1")
         self.assert_output(self.output, 1, reference.route(x, "value")[0])
 
 
@@ -67,11 +67,11 @@ class Output(SampleTest):
         self.expected = reference.route(x, "value")[0]
 
     def route_to(self, path: object) -> None:
-        self.router("--in", self.input, "--out", path)
+        self.sample("--in", self.input, "--out", path)
 
     def test_relative_paths_with_spaces_work_and_nothing_else_is_left(self) -> None:
         self.input.rename(self.directory / "my in.npy")
-        self.router("--in", "my in.npy", "--out", "my out")
+        self.sample("--in", "my in.npy", "--out", "my out")
         self.assert_output(self.directory / "my out", 2, self.expected)
         self.assertEqual(sorted(os.listdir(self.directory)), ["my in.npy", "my out"])
 
@@ -80,7 +80,7 @@ class Output(SampleTest):
         self.assert_output(self.input, 2, self.expected)
 
     def test_a_new_file_follows_the_umask(self) -> None:
-        self.router("--in", self.input, "--out", self.output, umask=0o027)
+        self.sample("--in", self.input, "--out", self.output, umask=0o027)
         self.assertEqual(stat.S_IMODE(self.output.stat().st_mode), 0o640)
 
     def test_a_replaced_file_keeps_its_permissions(self) -> None:
@@ -113,15 +113,9 @@ class Output(SampleTest):
     def test_a_write_that_fails_keeps_the_old_file_and_leaves_no_other(self) -> None:
         self.needs_simulator("starts under a limit on the size of files")
         self.route_to(self.output)
-        result = self.execute(
-            [*launcher(2), program("ingress_router"), "--ranks", 2, "--out", self.output],
-            preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (1 << 14, 1 << 14)),
-        )
-        self.assertEqual(result.returncode, 1, result.stderr)
-        self.assertRegex(result.stderr, "cannot write .*out.npy: File too large")
+        flags = ["--ranks", 2, "--out", self.output]
+        limit = partial(resource.setrlimit, resource.RLIMIT_FSIZE, (1 << 14, 1 << 14))
+        cause = f"cannot write {self.output}: File too large"
+        self.assert_fails(1, cause, *flags, on=launcher(2), preexec_fn=limit)
         self.assert_output(self.output, 2, self.expected)
         self.assertEqual(sorted(os.listdir(self.directory)), ["in.npy", "out.npy"])
-
-
-if __name__ == "__main__":
-    unittest.main()

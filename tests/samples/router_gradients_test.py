@@ -1,29 +1,20 @@
 """The router on real gradients: every policy and wire format, with and without multicast."""
 
 import json
-import unittest
 
 import numpy as np
 from cases import reference
-from support import CASES, POLICIES, WIRES, SampleTest
-
-CLEAN = CASES / "grads_8_f32.npy"
-FAULTY = CASES / "grads_8_f32_faulty.npy"
-SCALED = CASES / "grads_32_f16_scaled.npy"
+from support import CLEAN, FAULTY, POLICIES, SCALED, WIRES, SampleTest
 
 
 class RealGradients(SampleTest):
-    def test_clean_f32_matches_the_reference_by_unicast(self) -> None:
-        self.assert_every_policy_and_wire(CLEAN, multicast=False)
+    def test_clean_and_faulty_f32_match_the_reference_by_unicast(self) -> None:
+        for path in (CLEAN, FAULTY):
+            self.assert_every_policy_and_wire(path, multicast=False)
 
-    def test_clean_f32_matches_the_reference_by_multicast(self) -> None:
-        self.assert_every_policy_and_wire(CLEAN, multicast=True)
-
-    def test_faulty_f32_matches_the_reference_by_unicast(self) -> None:
-        self.assert_every_policy_and_wire(FAULTY, multicast=False)
-
-    def test_faulty_f32_matches_the_reference_by_multicast(self) -> None:
-        self.assert_every_policy_and_wire(FAULTY, multicast=True)
+    def test_clean_and_faulty_f32_match_the_reference_by_multicast(self) -> None:
+        for path in (CLEAN, FAULTY):
+            self.assert_every_policy_and_wire(path, multicast=True)
 
     def test_two_shot_matches_the_reference(self) -> None:
         for path, wire, cast in [
@@ -31,25 +22,15 @@ class RealGradients(SampleTest):
             (FAULTY, "sentinel", "off"),
             (SCALED, "sentinel", "on"),
         ]:
+            flags = ["--algo", "two-shot", "--wire", wire, "--multicast", cast]
             for policy in POLICIES:
                 with self.subTest(path=path.name, wire=wire, policy=policy):
-                    flags = [
-                        "--algo",
-                        "two-shot",
-                        "--policy",
-                        policy,
-                        "--wire",
-                        wire,
-                        "--multicast",
-                        cast,
-                    ]
-                    result = self.assert_routes(
-                        path, reference.route(np.load(path), policy), *flags
-                    )
+                    expected = reference.route(np.load(path), policy)
+                    result = self.assert_routes(path, expected, *flags, "--policy", policy)
                     self.assertIn("two-shot", result.stderr)
 
     def test_telemetry_names_the_ranks_that_were_given_bad_values(self) -> None:
-        telemetry = json.loads(self.router("--in", FAULTY, "--json").stdout)
+        telemetry = json.loads(self.sample("--in", FAULTY, "--json").stdout)
         self.assertEqual(telemetry["bad_per_rank"], [0, 0, 5, 0, 0, 2, 1, 0])
 
     def test_a_weighted_mean_in_bf16_matches_the_reference(self) -> None:
@@ -65,7 +46,3 @@ class RealGradients(SampleTest):
                     flags = ["--policy", policy, "--wire", wire]
                     result = self.assert_routes(FAULTY, expected, *flags, gpus=1)
                     self.assertIn("loopback on one GPU, unicast", result.stderr)
-
-
-if __name__ == "__main__":
-    unittest.main()

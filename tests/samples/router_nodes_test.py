@@ -1,14 +1,10 @@
 """The router across nodes, with GIN and without."""
 
 import os
-import unittest
 
 import numpy as np
 from cases import reference
-from support import CASES, POLICIES, SIMULATOR, SampleTest, gradients, launcher, program
-
-SCALED = CASES / "grads_32_f16_scaled.npy"
-FAULTY = CASES / "grads_8_f32_faulty.npy"
+from support import FAULTY, POLICIES, SCALED, SIMULATOR, SampleTest, gradients, launcher, program
 
 
 def two_level(x, nodes, policy, weights=None, mean=False):
@@ -45,7 +41,7 @@ class AcrossNodes(SampleTest):
         flags += ["--weights", ",".join(map(repr, weights))] if weights else []
         flags += ["--in", self.input, "--out", self.output, "--json"]
         sim = self.machine(nodes, *([] if gin else ["--no-gin"]))
-        result = self.router(*flags, gpus=len(x), sim=sim)
+        result = self.sample(*flags, gpus=len(x), sim=sim)
 
         flat, telemetry = reference.route(x, policy, weights, mean)
         self.assert_telemetry(result, telemetry)
@@ -102,15 +98,11 @@ class AcrossNodes(SampleTest):
     def test_it_checks_its_own_bf16_data(self):
         flags = ["--ranks", 6, "--nodes", 3, "--count", 500, "--dtype", "bf16", "--mean"]
         for sim, claim in [([], "bit for bit"), (["--no-gin"], "to rounding")]:
-            result = self.router(*flags, gpus=6, sim=self.machine(3, "--arch", "80", *sim))
+            result = self.sample(*flags, gpus=6, sim=self.machine(3, "--arch", "80", *sim))
             self.assertIn(f"match the host's reference {claim}", result.stdout)
 
     def fails(self, status, cause, *flags, sim=()):
-        command = [*launcher(8, *sim), program("ingress_router"), "--out", self.output, *flags]
-        result = self.execute(command)
-        self.assertEqual(result.returncode, status, result.stderr)
-        self.assertIn(cause, result.stderr)
-        self.assertFalse(self.output.exists())
+        self.assert_fails(status, cause, "--out", self.output, *flags, on=launcher(8, *sim))
 
     def test_a_dead_node_is_named(self):
         sim = self.machine(4, "--die-node", "2", "--at", "5")
@@ -125,12 +117,7 @@ class AcrossNodes(SampleTest):
 
     def test_the_launcher_gives_the_simulator_the_nodes(self):
         script = os.environ.get("SLUICE_RUN_SAMPLE") or self.skipTest("needs the launcher script")
-        command = [
-            os.path.abspath(script),
-            os.path.abspath(SIMULATOR),
-            program("ingress_router"),
-            128,
-        ]
+        command = [os.path.abspath(script), os.path.abspath(SIMULATOR), program(self.name), 128]
         env = os.environ | {"SLUICE_SIMULATE": "1", "BUILD_WORKING_DIRECTORY": str(self.directory)}
         np.save(self.input, gradients(6, 5))
         for flags, status, text in [
@@ -144,7 +131,3 @@ class AcrossNodes(SampleTest):
                 result = self.execute([*command, "--json", *flags], env=env)
                 self.assertEqual(result.returncode, status, result.stderr)
                 self.assertIn(text, result.stderr)
-
-
-if __name__ == "__main__":
-    unittest.main()

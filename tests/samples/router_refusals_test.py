@@ -3,22 +3,18 @@
 The router runs here without the simulator: it must refuse before it looks for a GPU.
 """
 
-import os
-import unittest
 from typing import Any
 
 import numpy as np
-from support import SampleTest, gradients, program
+from support import SampleTest, gradients
 
 
 class RefusalTest(SampleTest):
     def assert_refused(self, cause: str, *flags: object, **options: Any) -> None:
-        before = sorted(os.listdir(self.directory))
-        result = self.execute([program("ingress_router"), "--out", self.output, *flags], **options)
-        self.assertEqual(result.returncode, 2, result.stderr)
+        """Here the cause is a regular expression, for the one line of the message."""
+        result = self.assert_fails(2, "error: ", "--out", self.output, *flags, **options)
         self.assertRegex(result.stderr, f"^error: .*{cause}.*\n$")
         self.assertEqual(result.stdout, "")
-        self.assertEqual(sorted(os.listdir(self.directory)), before)
 
 
 class Flags(RefusalTest):
@@ -184,7 +180,3 @@ class Files(RefusalTest):
         ]:
             with self.subTest(dtype=dtype):
                 self.assert_array_refused(f"holds {name}.*save float32", np.zeros((2, 2), dtype))
-
-
-if __name__ == "__main__":
-    unittest.main()

@@ -1,7 +1,6 @@
 """The router's weights, mean, limit and element types, and what it prints."""
 
 import json
-import unittest
 
 import numpy as np
 from cases import reference
@@ -120,7 +119,7 @@ class Conversion(SampleTest):
 
 class CommandLine(SampleTest):
     def test_with_no_flags_it_checks_its_own_data_and_reports(self) -> None:
-        report = self.router().stdout
+        report = self.sample().stdout
         self.assertIn("8 ranks of 4099 f32 elements", report)
         self.assertRegex(report, "NCCL with a GPU per rank|loopback on one GPU")
         self.assertIn("match the host's reference", report)
@@ -131,7 +130,7 @@ class CommandLine(SampleTest):
             for policy in POLICIES:
                 with self.subTest(dtype=name, policy=policy):
                     flags = ["--dtype", name, "--policy", policy, "--weights", "0.3,-2,5", "--mean"]
-                    result = self.router("--ranks", 3, "--count", 19, *flags, "--out", self.output)
+                    result = self.sample("--ranks", 3, "--count", 19, *flags, "--out", self.output)
                     self.assertIn("match the host's reference", result.stdout)
                     out = np.load(self.output)
                     self.assertEqual(out.shape, (3, 19))
@@ -143,7 +142,7 @@ class CommandLine(SampleTest):
             with self.subTest(bad=bad):
                 x = gradients(3, 7, bad=bad)
                 np.save(self.input, x)
-                result = self.router("--in", self.input, "--json")
+                result = self.sample("--in", self.input, "--json")
                 memory = {"symmetric_bytes": json.loads(result.stdout)["symmetric_bytes"]}
                 report = reference.route(x, "value")[1] | memory
                 self.assertEqual(result.stdout, json.dumps(report) + "\n")
@@ -156,11 +155,7 @@ class CommandLine(SampleTest):
         self.assert_routes(self.input, expected, *flags)
 
     def test_help_lists_every_flag(self) -> None:
-        usage = self.router("--help").stdout
+        usage = self.sample("--help").stdout
         flags = "in out policy weights mean limit dtype json ranks count wire multicast lanes help"
         for flag in flags.split():
             self.assertIn(f"  --{flag} ", usage)
-
-
-if __name__ == "__main__":
-    unittest.main()

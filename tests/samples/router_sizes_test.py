@@ -1,43 +1,24 @@
 """The router at every size of team and message."""
 
-import unittest
+from itertools import product
 
 import numpy as np
 from cases import reference
-from support import POLICIES, WIRES, SampleTest, gradients, launcher, program
+from support import POLICIES, WIRES, SampleTest, gradients, launcher
 
 
 class Ranks(SampleTest):
-    def assert_ranks_match(self, ranks: int, multicast: bool) -> None:
-        np.save(self.input, gradients(ranks, 7))
-        self.assert_every_policy_and_wire(self.input, multicast)
+    def test_1_to_8_ranks_match_the_reference_by_unicast(self) -> None:
+        self.assert_ranks_match([1, 2, 3, 8], multicast=False)
 
-    def test_1_rank_matches_the_reference(self) -> None:
-        self.assert_ranks_match(1, multicast=False)
-
-    def test_2_ranks_match_the_reference_by_unicast(self) -> None:
-        self.assert_ranks_match(2, multicast=False)
-
-    def test_2_ranks_match_the_reference_by_multicast(self) -> None:
-        self.assert_ranks_match(2, multicast=True)
-
-    def test_3_ranks_match_the_reference_by_unicast(self) -> None:
-        self.assert_ranks_match(3, multicast=False)
-
-    def test_3_ranks_match_the_reference_by_multicast(self) -> None:
-        self.assert_ranks_match(3, multicast=True)
-
-    def test_8_ranks_match_the_reference_by_unicast(self) -> None:
-        self.assert_ranks_match(8, multicast=False)
-
-    def test_8_ranks_match_the_reference_by_multicast(self) -> None:
-        self.assert_ranks_match(8, multicast=True)
+    def test_2_to_8_ranks_match_the_reference_by_multicast(self) -> None:
+        self.assert_ranks_match([2, 3, 8], multicast=True)
 
     def test_32_ranks_match_the_reference_by_unicast(self) -> None:
-        self.assert_ranks_match(32, multicast=False)
+        self.assert_ranks_match([32], multicast=False)
 
     def test_32_ranks_match_the_reference_by_multicast(self) -> None:
-        self.assert_ranks_match(32, multicast=True)
+        self.assert_ranks_match([32], multicast=True)
 
     def test_each_of_128_ranks_has_its_own_weight(self) -> None:
         weights = [1 + rank / 7 for rank in range(128)]
@@ -46,13 +27,11 @@ class Ranks(SampleTest):
 
 class Counts(SampleTest):
     def assert_counts_match(self, counts: list[int], *flags: object) -> None:
-        for count in counts:
-            for dtype in (np.float32, np.float16):
-                for policy in POLICIES:
-                    for wire in WIRES:
-                        with self.subTest(count=count, dtype=dtype, policy=policy, wire=wire):
-                            x = gradients(3, count, dtype)
-                            self.assert_matches(x, policy, "--wire", wire, *flags)
+        for count, dtype, policy, wire in product(
+            counts, (np.float32, np.float16), POLICIES, WIRES
+        ):
+            with self.subTest(count=count, dtype=dtype, policy=policy, wire=wire):
+                self.assert_matches(gradients(3, count, dtype), policy, "--wire", wire, *flags)
 
     def test_0_1_and_odd_counts_match_the_reference_by_unicast(self) -> None:
         self.assert_counts_match([0, 1, 3, 1031], "--multicast", "off")
@@ -87,10 +66,10 @@ class Machines(SampleTest):
         self.needs_simulator("can be any machine")
 
     def test_multicast_is_used_unasked_where_it_exists(self) -> None:
-        self.assertIn(", multicast,", self.router("--count", 9).stdout)
+        self.assertIn(", multicast,", self.sample("--count", 9).stdout)
 
     def test_a_machine_without_multicast_falls_back_to_unicast(self) -> None:
-        self.assertIn(", unicast,", self.router("--count", 9, sim=["--no-multicast"]).stdout)
+        self.assertIn(", unicast,", self.sample("--count", 9, sim=["--no-multicast"]).stdout)
 
     def test_up_to_32_ranks_share_one_gpu(self) -> None:
         for ranks in (2, 3, 32):
@@ -118,14 +97,6 @@ class Machines(SampleTest):
             (launcher(8, "--no-multicast"), ["--multicast", "on"], "has no multicast"),
         ]:
             with self.subTest(cause=cause):
-                result = self.execute(
-                    [*machine, program("ingress_router"), *flags, "--out", self.output]
-                )
-                self.assertEqual(result.returncode, 1)
+                result = self.assert_fails(1, cause, *flags, "--out", self.output, on=machine)
                 self.assertRegex(result.stderr, f"cannot run here: .*{cause}")
                 self.assertEqual(self.output.read_text(), "old")
-                self.assertEqual(list(self.directory.iterdir()), [self.output])
-
-
-if __name__ == "__main__":
-    unittest.main()

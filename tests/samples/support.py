@@ -17,6 +17,9 @@ import numpy as np
 from cases import reference
 
 CASES = Path(__file__).absolute().parent / "cases"
+CLEAN = CASES / "grads_8_f32.npy"
+FAULTY = CASES / "grads_8_f32_faulty.npy"
+SCALED = CASES / "grads_32_f16_scaled.npy"
 SIMULATOR = os.environ.get("SLUICE_SIM")
 POLICIES = reference.POLICIES
 WIRES = ("sentinel", "ll")
@@ -32,9 +35,9 @@ def program(name: str) -> str:
     return os.path.abspath(before + name + after)
 
 
-def launcher(gpus: int, *flags: str) -> list[str]:
+def launcher(gpus: int, *flags: object) -> Flags:
     """What goes before a program to give it GPUs. flags are the simulator's."""
-    return [os.path.abspath(SIMULATOR), "--gpus", str(gpus), *flags] if SIMULATOR else []
+    return [os.path.abspath(SIMULATOR), "--gpus", gpus, *flags] if SIMULATOR else []
 
 
 def gradients(ranks: int, count: int, dtype: type = np.float32, bad: bool = True) -> np.ndarray:
@@ -52,6 +55,8 @@ def gradients(ranks: int, count: int, dtype: type = np.float32, bad: bool = True
 
 class SampleTest(unittest.TestCase):
     """Each test runs its programs in an empty directory of its own."""
+
+    name = "ingress_router"  # of the sample that the tests run
 
     def setUp(self) -> None:
         directory = tempfile.TemporaryDirectory()
@@ -76,18 +81,32 @@ class SampleTest(unittest.TestCase):
         if not SIMULATOR:
             self.skipTest(f"only the simulator {reason}")
 
-    def router(self, *flags: object, **options: Any) -> Result:
-        return self.sample("ingress_router", *flags, **options)
-
     def sample(
-        self, name: str, *flags: object, gpus: int = 8, sim: Sequence[str] = (), **options: Any
+        self, *flags: object, name: str = "", gpus: int = 8, sim: Flags = (), **options: Any
     ) -> Result:
-        """Runs a sample, which must succeed."""
-        result = self.execute([*launcher(gpus, *sim), program(name), *flags], **options)
+        """Runs the sample, or another by its name, which must succeed."""
+        command = [*launcher(gpus, *sim), program(name or self.name), *flags]
+        result = self.execute(command, **options)
         if not SIMULATOR and result.returncode == 1 and "cannot run here" in result.stderr:
             self.skipTest(result.stderr.strip())
         self.assertEqual(result.returncode, 0, result.stderr)
         return result
+
+    def assert_fails(
+        self, status: int, cause: str, *flags: object, on: Flags = (), **options: Any
+    ) -> Result:
+        """The sample names the cause and leaves no new file. `on` is a launcher()."""
+        before = sorted(os.listdir(self.directory))
+        result = self.execute([*on, program(self.name), *flags], **options)
+        self.assertEqual(result.returncode, status, result.stderr)
+        self.assertIn(cause, result.stderr)
+        self.assertEqual(sorted(os.listdir(self.directory)), before)
+        return result
+
+    def assert_refused(self, cause: str, *flags: object, **options: Any) -> None:
+        """The sample takes the flags or the input for bad, and prints only why."""
+        with self.subTest(flags=flags):
+            self.assertEqual(self.assert_fails(2, cause, *flags, **options).stdout, "")
 
     def assert_output(self, path: Path, ranks: int, expected: np.ndarray) -> None:
         """The file holds expected on every rank, bit for bit, in C order and native byte order."""
@@ -112,7 +131,7 @@ class SampleTest(unittest.TestCase):
         ranks = len(telemetry["bad_per_rank"])
         options.setdefault("gpus", ranks)
         self.output.unlink(missing_ok=True)
-        result = self.router("--in", path, "--out", self.output, "--json", *flags, **options)
+        result = self.sample("--in", path, "--out", self.output, "--json", *flags, **options)
         self.assert_telemetry(result, telemetry)
         self.assert_output(self.output, ranks, out)
         return result
@@ -139,12 +158,17 @@ class SampleTest(unittest.TestCase):
         self.assert_routes(self.input, expected, *settings, **options)
         return expected[1]
 
+    def assert_ranks_match(self, teams: Sequence[int], multicast: bool) -> None:
+        for ranks in teams:
+            np.save(self.input, gradients(ranks, 7))
+            self.assert_every_policy_and_wire(self.input, multicast)
+
     def assert_every_policy_and_wire(self, path: Path, multicast: bool) -> None:
         x = np.load(path)
         for policy in POLICIES:
             expected = reference.route(x, policy)
             for wire in WIRES:
-                with self.subTest(policy=policy, wire=wire):
+                with self.subTest(path.name, ranks=len(x), policy=policy, wire=wire):
                     flags = ["--policy", policy, "--wire", wire, "--multicast"]
                     result = self.assert_routes(
                         path, expected, *flags, "on" if multicast else "off"

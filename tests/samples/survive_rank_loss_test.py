@@ -1,17 +1,16 @@
 """The sample loses a rank, goes on without it and takes it back."""
 
-import unittest
-
-from support import SampleTest, launcher, program
+from support import SampleTest, launcher
 
 
 class SurviveRankLoss(SampleTest):
-    def run_on(self, machine, *flags):
+    name = "survive_rank_loss"
+
+    def setUp(self):
+        super().setUp()
         self.needs_simulator("can be any machine")
-        return self.execute([*launcher(*machine.split()), program("survive_rank_loss"), *flags])
 
     def assert_survives(self, done, ranks):
-        self.assertEqual(done.returncode, 0, done.stderr)
         lost, total = ranks // 2, ranks * (ranks + 1) // 2
         sums = [line for line in done.stdout.splitlines() if " sum to " in line]
         self.assertEqual(
@@ -25,32 +24,18 @@ class SurviveRankLoss(SampleTest):
         self.assertEqual(done.stdout.count(f"nothing came from rank {lost}\n"), ranks - 1)
 
     def test_eight_ranks_go_on_with_seven_and_regain_the_eighth(self):
-        for machine in ("8", "8 --no-multicast", "1"):
-            with self.subTest(machine):
-                self.assert_survives(self.run_on(machine), 8)
+        for gpus, sim in [(8, []), (8, ["--no-multicast"]), (1, [])]:
+            with self.subTest(gpus=gpus, sim=sim):
+                self.assert_survives(self.sample(gpus=gpus, sim=sim), 8)
 
     def test_other_team_sizes_survive(self):
         for ranks in (2, 11):
             with self.subTest(ranks):
-                self.assert_survives(self.run_on("11", "--ranks", str(ranks)), ranks)
+                self.assert_survives(self.sample("--ranks", ranks, gpus=11), ranks)
 
     def test_a_loss_that_it_did_not_plan_fails_the_run(self):
-        done = self.run_on("2 --die 0", "--ranks", "2")
-        self.assertEqual(done.returncode, 1)
-        self.assertIn("rank 0's work failed", done.stderr)
-
-    def test_help_is_printed(self):
-        done = self.run_on("1", "--help")
-        self.assertEqual(done.returncode, 0)
-        self.assertIn("usage: survive_rank_loss [--ranks N]", done.stdout)
+        self.assert_fails(1, "rank 0's work failed", "--ranks", 2, on=launcher(2, "--die", 0))
 
     def test_bad_flags_are_refused_by_name(self):
         for flags in (["--ranks", "1"], ["--ranks", "129"], ["--ranks=x"], ["--ranks"], ["--fast"]):
-            with self.subTest(flags):
-                done = self.run_on("1", *flags)
-                self.assertEqual(done.returncode, 2)
-                self.assertIn(flags[0].split("=")[0], done.stderr)
-
-
-if __name__ == "__main__":
-    unittest.main()
+            self.assert_refused(flags[0].split("=")[0], *flags, on=launcher(1))

@@ -9,12 +9,13 @@ from support import SIMULATOR, SampleTest
 
 @unittest.skipUnless(SIMULATOR, "only the simulator counts traffic")
 class Traffic(SampleTest):
+    name = "all_reduce"
     SIZE = 63 * 1024  # whole tiles on 72 ranks, where a ragged one would burden its roots
 
     def launches(self, ranks, *flags):
         report = self.directory / "report.json"
         flags = ["--ranks", ranks, "--count", self.SIZE // 4, *flags]
-        self.sample("all_reduce", *flags, gpus=ranks, sim=["--report", str(report)])
+        self.sample(*flags, gpus=ranks, sim=["--report", str(report)])
         launches = [r for r in json.loads(report.read_text()) if "work" in r["kernel"]]
         self.assertEqual(len(launches), ranks)
         return launches
@@ -39,7 +40,3 @@ class Traffic(SampleTest):
         self.assert_sends(4, 32 / 31 * 2 * 3 / 4, "--algo", "atomic", "--multicast", "off")
         self.assert_sends(4, 32 / 31, "--algo", "atomic")
         self.assert_sends(4, 1 / 4, "--algo", "switch")
-
-
-if __name__ == "__main__":
-    unittest.main()

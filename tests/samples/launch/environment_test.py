@@ -1,7 +1,5 @@
 """What a process makes of a launcher's variables. No name here is looked up or called."""
 
-import unittest
-
 from jobs import DEFAULT_PORT, MEMBER, JobTest, sbatch, srun, torchrun
 
 OPEN_MPI = {
@@ -94,7 +92,3 @@ class Environment(JobTest):
         ]:
             with self.subTest(variables):
                 self.finish(self.start([MEMBER, "--where"], variables), 2, cause)
-
-
-if __name__ == "__main__":
-    unittest.main()

@@ -3,7 +3,6 @@
 import signal
 import socket
 import time
-import unittest
 
 from jobs import MEMBER, MPIRUN, TIMEOUT_S, JobTest, srun, torchrun
 
@@ -175,7 +174,3 @@ class Mishaps(JobTest):
                 self.finish(member, 1, cause)
         late[1].stdin.close()
         self.finish(late[1], 1, "rank 1 did not come")
-
-
-if __name__ == "__main__":
-    unittest.main()

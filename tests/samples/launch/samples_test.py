@@ -6,7 +6,6 @@ own copy of the sample, and its own connection to rank 0.
 
 import os
 import shutil
-import unittest
 
 import numpy as np
 from jobs import MPIRUN, JobTest, torchrun
@@ -130,7 +129,3 @@ class ProcessForEachRank(JobTest):
 
     def test_survive_rank_loss_refuses_a_launcher_by_name(self):
         self.assert_all_exit("survive_rank_loss", [], 2, "start it without torchrun")
-
-
-if __name__ == "__main__":
-    unittest.main()
