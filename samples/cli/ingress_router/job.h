@@ -3,7 +3,6 @@
 #ifndef SAMPLES_CLI_INGRESS_ROUTER_JOB_H
 #define SAMPLES_CLI_INGRESS_ROUTER_JOB_H
 
-#include "samples/cli/ingress_router/options.h"
 #include "samples/cli/lib/array_job.h"
 
 #ifdef __cplusplus
@@ -11,26 +10,28 @@ extern "C" {
 #endif
 
 typedef struct {
+  array_options options;
   array_job array;
+  bool json;
   int nodes;
   bool any_order;                       /* NCCL added the nodes' sums, in an order of its own */
   sl_router router;                     /* weights points into the options */
   sl_telemetry telemetry[SL_MAX_RANKS]; /* the run fills these */
 } router_job;
 
-/* Reads or makes the input, and checks the options against it. Free job->array even on failure. */
-exit_status router_job_load(const router_options *options, router_job *job);
+extern const char router_usage[];
 
-/* Whether every rank has the same output and telemetry. */
-bool router_job_ranks_agree(const router_job *job);
+/* Reads the flags, and unless they ask for help reads or makes the input and checks the flags
+ * against it. Free job->array even on failure. */
+exit_status router_job_load(int argc, char **argv, router_job *job);
 
-/* Whether rank 0's output and telemetry are router_reference's: bit for bit, or with any_order to
- * rounding. */
-bool router_job_matches_reference(const router_job *job);
+/* Checks that the ranks agree, and the sample's own data against the host's reference. Then writes
+ * the output if asked to. */
+bool router_job_deliver(router_job *job);
 
-/* Converts the output to the file's type. A result that does not fit becomes 0, and the telemetry
- * counts it as overflowed. */
-bool router_job_convert_back(router_job *job);
+/* Prints how the ranks ran, and the telemetry. With --json, standard output gets only the JSON
+ * object, and the rest goes to standard error. */
+bool router_job_report(const router_job *job);
 
 #ifdef __cplusplus
 }

@@ -11,11 +11,7 @@
 
 #include "samples/cli/ingress_router/job.h"
 #include "samples/cli/ingress_router/nodes.h"
-#include "samples/cli/ingress_router/options.h"
-#include "samples/cli/ingress_router/report.h"
 #include "samples/cli/lib/harness.h"
-#include "samples/cli/lib/log_error.h"
-#include "samples/cli/lib/npy.h"
 
 /* ---- The kernels ---- */
 
@@ -121,29 +117,18 @@ static bool run(harness *h, nodes *n, router_job *job) {
   return h->ok;
 }
 
-/* ---- Checking and reporting ---- */
-
-static bool deliver(const router_options *options, router_job *job) {
-  const char *in = options->array.in, *out = options->array.out;
-  return router_job_ranks_agree(job) && (in != NULL || router_job_matches_reference(job)) &&
-         router_job_convert_back(job) && (out == NULL || npy_write(out, &job->array.file)) &&
-         router_report(options, job);
-}
-
 int main(int argc, char **argv) {
   process_start(argc, argv);
-  router_options options;
-  if (!router_options_parse(argc, argv, &options)) return STATUS_BAD_INPUT;
-  if (options.array.help) return fputs(router_usage, stdout) < 0 ? STATUS_FAILED : STATUS_DONE;
-
   static router_job job;
-  exit_status status = router_job_load(&options, &job);
+  exit_status status = router_job_load(argc, argv, &job);
+  if (job.options.help) return fputs(router_usage, stdout) < 0 ? STATUS_FAILED : STATUS_DONE;
   if (status == STATUS_DONE) {
     harness h;
     static nodes n;
     bool ok = run(&h, &n, &job);
     nodes_close(&n, &h);
-    if (!ok || (process_leads() && !deliver(&options, &job))) status = STATUS_FAILED;
+    if (ok && process_leads()) ok = router_job_deliver(&job) && router_job_report(&job);
+    if (!ok) status = STATUS_FAILED;
   }
   array_job_free(&job.array);
   return status;

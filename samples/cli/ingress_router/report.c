@@ -1,17 +1,16 @@
-#include "samples/cli/ingress_router/report.h"
-
+/* What the ingress router prints about a finished job. */
 #include <errno.h>
 #include <float.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
-#include "samples/cli/lib/log_error.h"
+#include "samples/cli/ingress_router/job.h"
 
-static void print_run(FILE *to, const router_options *options, const router_job *job) {
-  array_job_print(to, &options->array, &job->array);
+static void print_run(FILE *to, const router_job *job) {
+  array_job_print(to, &job->options, &job->array);
   (void)fprintf(to, "check       all ranks agree");
-  if (options->array.in == NULL) {
+  if (job->options.in == NULL) {
     (void)fprintf(to, ", and match the host's reference %s",
                   job->any_order ? "to rounding" : "bit for bit");
   }
@@ -64,9 +63,9 @@ static void print_json(const router_job *job) {
          telemetry->overflowed, (int)sl_integrity(telemetry), job->array.symmetric_bytes);
 }
 
-bool router_report(const router_options *options, const router_job *job) {
-  print_run(options->json ? stderr : stdout, options, job);
-  if (options->json) {
+bool router_job_report(const router_job *job) {
+  print_run(job->json ? stderr : stdout, job);
+  if (job->json) {
     print_json(job);
   } else {
     print_telemetry(job);
