@@ -15,16 +15,6 @@
 
 /* ---- The kernels ---- */
 
-/* One rank's arguments. */
-typedef struct {
-  sl_channel channel;
-  sl_router router; /* policy, mean, limit, weights, and where the telemetry goes */
-  void *in;
-  void *out;
-  sl_u64 count;
-  sl_form form; /* one-shot or two-shot; a constant would make the kernel smaller */
-} work;
-
 /* Gives every rank the sum of what the policy keeps of everyone's input.
  * A fault stays on the channel, where the host finds it with sl_check. */
 SL_DEVICE void route(work w, sl_type type, sl_wire wire) {
@@ -67,7 +57,8 @@ static const kernel scan_kernels[2][3] = {{scan_f32, scan_f16, scan_bf16},
 /* Gives a rank its buffers, its input and its router. */
 static work prepare(harness *h, int rank, const router_job *job) {
   const array_job *array = &job->array;
-  work w = {h->owner[rank].channel, job->router, NULL, NULL, array->count, array->work.form};
+  work w = {h->owner[rank].channel, job->router, NULL, NULL, array->count, array->type,
+            array->work.form};
   w.in = harness_upload(h, rank, array->in + (size_t)rank * array->rank_bytes, array->rank_bytes);
   w.out = harness_upload(h, rank, NULL, array->rank_bytes);
   w.router.telemetry = (sl_telemetry *)harness_upload(h, rank, NULL, sizeof(sl_telemetry));
@@ -98,10 +89,7 @@ static bool run(harness *h, nodes *n, router_job *job) {
     harness_launch(h, scanner, THREADS, sl_packs(array->count, array->type), each, sizeof(work));
   }
   if (across) {
-    share shares[SL_MAX_RANKS];
-    for (int rank = 0; rank < array->ranks; rank++)
-      shares[rank] = {each[rank].router, each[rank].in, each[rank].out, array->count, array->type};
-    route_across_nodes(h, n, job, shares);
+    route_across_nodes(h, n, job, each);
   } else {
     array->work.kernel = (const void *)route_kernels[wire][array->type];
     harness_launch_planned(h, array->work, array->rank_bytes, each, sizeof(work));

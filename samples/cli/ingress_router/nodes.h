@@ -31,16 +31,18 @@ bool nodes_open(nodes *n, harness *h, int ranks, int count, int threads, sl_conf
 /* harness_close, and then the communicators. It also serves a zeroed n beside a plain harness. */
 void nodes_close(nodes *n, harness *h);
 
-/* One rank's part of the job, in its device's memory. */
+/* One rank's arguments, for the kernels of main.cu and of nodes.cu. */
 typedef struct {
-  sl_router router;
-  const void *in;
+  sl_channel channel;
+  sl_router router; /* policy, mean, limit, weights, and where the telemetry goes */
+  void *in;
   void *out;
   sl_u64 count;
   sl_type type;
-} share;
+  sl_form form; /* one-shot or two-shot; a constant would make the kernel smaller */
+} work;
 
 /* Queues the routing on every rank, behind any scan. A failure stays on the harness. */
-void route_across_nodes(harness *h, const nodes *n, router_job *job, const share *shares);
+void route_across_nodes(harness *h, const nodes *n, router_job *job, const work *works);
 
 #endif
