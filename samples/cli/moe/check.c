@@ -1,9 +1,9 @@
-#include "samples/cli/moe/check.h"
-
+/* Holds a step of the MoE sample to references on the host. */
 #include <math.h>
 #include <stdlib.h>
 
 #include "samples/cli/lib/convert.h"
+#include "samples/cli/moe/job.h"
 #include "samples/cli/moe/reference.h"
 
 #define WEIGHT_TOLERANCE 1e-5

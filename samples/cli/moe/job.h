@@ -1,4 +1,5 @@
-/* The MoE sample's data on the host: read from files or made up, and the results of a step. */
+/* One run of the MoE sample as the host sees it: data that is read from files or made up, and the
+ * results of a step. */
 #ifndef SAMPLES_CLI_MOE_JOB_H
 #define SAMPLES_CLI_MOE_JOB_H
 
@@ -41,6 +42,14 @@ exit_status moe_job_load(const moe_options *options, moe_job *job);
 
 /* If the job gates, makes up the step's token counts, tokens and logits. Unused rows are NaN. */
 void moe_job_start_step(moe_job *job, size_t step);
+
+/* Whether the gate's ids, each expert's count and the output are exact, and the gate's weights
+ * right to rounding. Logs an error if not. */
+bool moe_check(const moe_job *job);
+
+/* Prints the report on standard output. With --json the words go to standard error, and standard
+ * output gets one object. Logs an error if it cannot write. */
+bool moe_report(const moe_options *options, const moe_job *job);
 
 /* Writes every rank's output in the type of the tokens' file. Logs a failure. */
 bool moe_job_write(moe_job *job, const char *path);

@@ -9,9 +9,7 @@
 
 #include "samples/cli/lib/harness.h"
 #include "samples/cli/lib/log_error.h"
-#include "samples/cli/moe/check.h"
 #include "samples/cli/moe/job.h"
-#include "samples/cli/moe/report.h"
 
 /* Here the type is a run-time value, which costs the kernels a branch. */
 #define TYPE (moe.type == SL_F32 ? SL_F32 : moe.type == SL_F16 ? SL_F16 : SL_BF16)

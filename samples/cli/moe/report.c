@@ -1,8 +1,9 @@
-#include "samples/cli/moe/report.h"
-
+/* What the MoE sample prints. */
 #include <errno.h>
 #include <stdio.h>
 #include <string.h>
+
+#include "samples/cli/moe/job.h"
 
 #define MIB 1048576.0
 
