@@ -204,11 +204,10 @@ static void capture(job *j, int rank) {
 }
 
 static bool replay(job *j, size_t step) {
-  int ranks = j->h.team.ranks;
-  for (int r = 0; r < ranks; r++) {
+  for (int r = 0; r < j->h.team.ranks; r++) {
     fill(&j->h, r, j->layer[r].x, j->o.tokens * j->o.rows, X + step, r);
   }
-  return harness_replay(&j->h, sl_ranks_first(ranks)) && harness_finish(&j->h);
+  return harness_replay(&j->h) && harness_finish(&j->h);
 }
 
 /* One value of a rank's product, added in the kernels' order, so the residual must match exactly.

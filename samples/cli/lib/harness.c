@@ -20,7 +20,7 @@ static bool status_ok(harness *h, sl_status status, const char *cause) {
   return h->ok;
 }
 
-bool harness_sluice(harness *h, sl_status status) { return status_ok(h, status, sl_last_error()); }
+static bool kit_ok(harness *h, sl_status status) { return status_ok(h, status, sl_last_error()); }
 
 bool harness_use(const harness *h, int rank) {
   if (h->ok) team_use(&h->team, rank);
@@ -163,14 +163,14 @@ bool harness_download(harness *h, int rank, void *to, const void *from, size_t b
 
 unsigned harness_grid(harness *h, const void *kernel, int threads, sl_u64 packs) {
   unsigned blocks = 1;
-  if (h->ok) harness_sluice(h, sl_grid(kernel, threads, 0, packs, h->team.sharers, &blocks));
+  if (h->ok) kit_ok(h, sl_grid(kernel, threads, 0, packs, h->team.sharers, &blocks));
   return blocks;
 }
 
 sl_plan harness_plan(harness *h, sl_workload work, sl_u64 bytes) {
   sl_plan plan = {0};
   work.sharers = h->team.sharers;
-  if (h->ok) harness_sluice(h, sl_make_plan(&work, bytes, &plan));
+  if (h->ok) kit_ok(h, sl_make_plan(&work, bytes, &plan));
   return plan;
 }
 
@@ -230,10 +230,9 @@ bool harness_end_capture(harness *h, int rank) {
   return ok;
 }
 
-bool harness_replay(harness *h, sl_ranks running) {
+bool harness_replay(harness *h) {
   harness_ready(h);
   for (int rank = h->team.first; harness_use(h, rank); rank++) {
-    if (!sl_ranks_has(running, rank)) continue;
     harness_cuda(h, cudaGraphLaunch(h->graph[rank], h->team.stream[rank]), "launch a graph");
   }
   return h->ok;
@@ -247,16 +246,9 @@ static sl_status drain(harness *h) {
   return status;
 }
 
-static bool wait_here(harness *h) { return h->ok && status_ok(h, drain(h), h->team.error); }
-
-bool harness_wait(harness *h) {
-  wait_here(h);
-  return agree(h, "finish the kernels");
-}
-
 bool harness_finish(harness *h) {
   bool launched = h->ok;
-  wait_here(h);
+  if (launched) status_ok(h, drain(h), h->team.error);
   /* Ranks may miss different peers, so report them all, and most of all when a GPU has failed. */
   for (int rank = h->team.first; launched && team_holds(&h->team, rank); rank++) {
     if (sl_check(&h->owner[rank], NULL) != SL_OK) h->ok = log_error("%s", sl_last_error());

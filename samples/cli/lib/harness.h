@@ -2,10 +2,11 @@
  * kernels.
  *
  *   harness h;
- *   bool ok = harness_open_planned(&h, workload);
+ *   harness_open_planned(&h, workload);
  *   work[k].data = harness_upload(&h, k, host, bytes);                   for each rank k
- *   ok = ok && harness_launch_planned(&h, workload, bytes, work, sizeof work[0]) &&
- * harness_finish(&h); harness_close(&h);
+ *   harness_launch_planned(&h, workload, bytes, work, sizeof work[0]);
+ *   bool ok = harness_finish(&h);
+ *   harness_close(&h);
  *
  * Under a launcher every process makes the same calls, for every rank. Each acts on the rank that
  * it holds, and all get the same results and downloads.
@@ -98,20 +99,16 @@ unsigned harness_grid(harness *h, const void *kernel, int threads, sl_u64 packs)
 bool harness_begin_capture(harness *h, int rank);
 bool harness_end_capture(harness *h, int rank);
 
-/* Launches the graphs of those ranks. */
-bool harness_replay(harness *h, sl_ranks running);
+/* Launches every rank's graph. */
+bool harness_replay(harness *h);
 
 /* Waits for every rank, and reports each one's fault. */
 bool harness_finish(harness *h);
 
-/* Waits for every rank, and leaves their faults for the caller to check. */
-bool harness_wait(harness *h);
-
 /* ---- The rest ---- */
 
-/* These take the result of the caller's own call. `purpose` completes "CUDA could not ...". */
+/* Takes the result of the caller's own call. `purpose` completes "CUDA could not ...". */
 bool harness_cuda(harness *h, cudaError_t result, const char *purpose);
-bool harness_sluice(harness *h, sl_status status);
 
 /* Such as "NCCL with a GPU per rank, multicast". */
 const char *harness_link(const harness *h);

@@ -46,29 +46,20 @@ static bool take_string(parser *p, char string[STRING_BYTES]) {
 }
 
 static const char *name_of_kind(char kind) {
-  switch (kind) {
-    case 'i':
-    case 'u':
-      return "integers of fewer than 32 bits";
-    case 'b':
-      return "booleans";
-    case 'c':
-      return "complex numbers";
-    case 'f':
-      return "floats of another size";
-    case 'O':
-      return "Python objects";
-    case 'S':
-    case 'U':
-      return "strings";
-    case 'M':
-    case 'm':
-      return "times";
-    case 'V':
-      return "raw bytes, which is how NumPy saves bfloat16";
-    default:
-      return "an unknown type";
+  static const struct {
+    const char *kinds, *name;
+  } names[] = {{"iu", "integers of fewer than 32 bits"},
+               {"b", "booleans"},
+               {"c", "complex numbers"},
+               {"f", "floats of another size"},
+               {"O", "Python objects"},
+               {"SU", "strings"},
+               {"Mm", "times"},
+               {"V", "raw bytes, which is how NumPy saves bfloat16"}};
+  for (size_t i = 0; i < sizeof names / sizeof names[0] && kind != '\0'; i++) {
+    if (strchr(names[i].kinds, kind) != NULL) return names[i].name;
   }
+  return "an unknown type";
 }
 
 /* By sl_type. */

@@ -1,8 +1,9 @@
 /* The rendezvous of a job with a process for each rank, over a TCP connection from each to rank 0.
  *
  *   rendezvous m;
- *   bool ok = rendezvous_open(&m, &place) && rendezvous_share(&m, "share the id", true, 0, &id,
- * sizeof id); return rendezvous_leave(&m, ok ? STATUS_DONE : STATUS_FAILED);
+ *   bool ok = rendezvous_open(&m, &place) &&
+ *             rendezvous_share(&m, "share the id", true, 0, &id, sizeof id);
+ *   return rendezvous_leave(&m, ok ? STATUS_DONE : STATUS_FAILED);
  *
  * Every process makes the same calls in the same order, and gets the same answers. Once one has
  * left, died, come late or fallen out of step, the rendezvous is over, and later calls fail at

@@ -113,7 +113,7 @@ static bool run(harness *h, moe_job *job) {
   for (size_t step = 0; step < job->steps; step++) {
     moe_job_start_step(job, step);
     for (int rank = 0; rank < job->ranks; rank++) upload(h, rank, &each[rank], job);
-    harness_replay(h, sl_ranks_first(job->ranks));
+    harness_replay(h);
     harness_finish(h);
     for (int rank = 0; rank < job->ranks; rank++) download(h, rank, &each[rank], job);
     if (!h->ok || !moe_check(job)) return false;
