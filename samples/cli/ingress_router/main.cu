@@ -11,23 +11,9 @@
 
 #include "samples/cli/ingress_router/job.h"
 #include "samples/cli/ingress_router/nodes.h"
-#include "samples/cli/ingress_router/options.h"
-#include "samples/cli/ingress_router/report.h"
 #include "samples/cli/lib/harness.h"
-#include "samples/cli/lib/log_error.h"
-#include "samples/cli/lib/npy.h"
 
 /* ---- The kernels ---- */
-
-/* One rank's arguments. */
-typedef struct {
-  sl_channel channel;
-  sl_router router; /* policy, mean, limit, weights, and where the telemetry goes */
-  void *in;
-  void *out;
-  sl_u64 count;
-  sl_form form; /* one-shot or two-shot; a constant would make the kernel smaller */
-} work;
 
 /* Gives every rank the sum of what the policy keeps of everyone's input.
  * A fault stays on the channel, where the host finds it with sl_check. */
@@ -71,7 +57,8 @@ static const kernel scan_kernels[2][3] = {{scan_f32, scan_f16, scan_bf16},
 /* Gives a rank its buffers, its input and its router. */
 static work prepare(harness *h, int rank, const router_job *job) {
   const array_job *array = &job->array;
-  work w = {h->owner[rank].channel, job->router, NULL, NULL, array->count, array->work.form};
+  work w = {h->owner[rank].channel, job->router, NULL, NULL, array->count, array->type,
+            array->work.form};
   w.in = harness_upload(h, rank, array->in + (size_t)rank * array->rank_bytes, array->rank_bytes);
   w.out = harness_upload(h, rank, NULL, array->rank_bytes);
   w.router.telemetry = (sl_telemetry *)harness_upload(h, rank, NULL, sizeof(sl_telemetry));
@@ -102,10 +89,7 @@ static bool run(harness *h, nodes *n, router_job *job) {
     harness_launch(h, scanner, THREADS, sl_packs(array->count, array->type), each, sizeof(work));
   }
   if (across) {
-    share shares[SL_MAX_RANKS];
-    for (int rank = 0; rank < array->ranks; rank++)
-      shares[rank] = {each[rank].router, each[rank].in, each[rank].out, array->count, array->type};
-    route_across_nodes(h, n, job, shares);
+    route_across_nodes(h, n, job, each);
   } else {
     array->work.kernel = (const void *)route_kernels[wire][array->type];
     harness_launch_planned(h, array->work, array->rank_bytes, each, sizeof(work));
@@ -121,29 +105,18 @@ static bool run(harness *h, nodes *n, router_job *job) {
   return h->ok;
 }
 
-/* ---- Checking and reporting ---- */
-
-static bool deliver(const router_options *options, router_job *job) {
-  const char *in = options->array.in, *out = options->array.out;
-  return router_job_ranks_agree(job) && (in != NULL || router_job_matches_reference(job)) &&
-         router_job_convert_back(job) && (out == NULL || npy_write(out, &job->array.file)) &&
-         router_report(options, job);
-}
-
 int main(int argc, char **argv) {
   process_start(argc, argv);
-  router_options options;
-  if (!router_options_parse(argc, argv, &options)) return STATUS_BAD_INPUT;
-  if (options.array.help) return fputs(router_usage, stdout) < 0 ? STATUS_FAILED : STATUS_DONE;
-
   static router_job job;
-  exit_status status = router_job_load(&options, &job);
+  exit_status status = router_job_load(argc, argv, &job);
+  if (job.options.help) return fputs(router_usage, stdout) < 0 ? STATUS_FAILED : STATUS_DONE;
   if (status == STATUS_DONE) {
     harness h;
     static nodes n;
     bool ok = run(&h, &n, &job);
     nodes_close(&n, &h);
-    if (!ok || (process_leads() && !deliver(&options, &job))) status = STATUS_FAILED;
+    if (ok && process_leads()) ok = router_job_deliver(&job) && router_job_report(&job);
+    if (!ok) status = STATUS_FAILED;
   }
   array_job_free(&job.array);
   return status;

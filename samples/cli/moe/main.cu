@@ -9,9 +9,7 @@
 
 #include "samples/cli/lib/harness.h"
 #include "samples/cli/lib/log_error.h"
-#include "samples/cli/moe/check.h"
 #include "samples/cli/moe/job.h"
-#include "samples/cli/moe/report.h"
 
 /* Here the type is a run-time value, which costs the kernels a branch. */
 #define TYPE (moe.type == SL_F32 ? SL_F32 : moe.type == SL_F16 ? SL_F16 : SL_BF16)
@@ -115,7 +113,7 @@ static bool run(harness *h, moe_job *job) {
   for (size_t step = 0; step < job->steps; step++) {
     moe_job_start_step(job, step);
     for (int rank = 0; rank < job->ranks; rank++) upload(h, rank, &each[rank], job);
-    harness_replay(h, sl_ranks_first(job->ranks));
+    harness_replay(h);
     harness_finish(h);
     for (int rank = 0; rank < job->ranks; rank++) download(h, rank, &each[rank], job);
     if (!h->ok || !moe_check(job)) return false;
