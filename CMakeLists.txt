@@ -1,4 +1,5 @@
-# Gives CMake projects the headers as sluice::sluice. Samples and tests are built with ./bazelw.
+# Gives CMake projects the headers as sluice::sluice, and if asked the simulator. Samples and tests
+# are built with ./bazelw.
 cmake_minimum_required(VERSION 3.21)
 
 set(header "${CMAKE_CURRENT_LIST_DIR}/include/sluice/version.h")
@@ -21,4 +22,9 @@ if(SLUICE_INSTALL)
   install(TARGETS sluice EXPORT sluice INCLUDES DESTINATION include)
   install(EXPORT sluice NAMESPACE sluice:: FILE sluice-config.cmake DESTINATION share/cmake/sluice)
   install(FILES "${PROJECT_BINARY_DIR}/sluice-config-version.cmake" DESTINATION share/cmake/sluice)
+endif()
+
+option(SLUICE_SIMULATOR "Build the simulator, sluice-sim" OFF)
+if(SLUICE_SIMULATOR)
+  add_subdirectory(tests/sim)
 endif()

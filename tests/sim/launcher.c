@@ -29,9 +29,9 @@ static void append_to_variable(const char *name, const char *word) {
 }
 
 static int preload(void) {
-  char self[PATH_MAX], library[PATH_MAX + sizeof "/libsim.so"];
+  char self[PATH_MAX], library[PATH_MAX + sizeof SIM_LIBRARY];
   if (realpath("/proc/self/exe", self) == NULL) return fail("find", "its own directory");
-  snprintf(library, sizeof library, "%s/libsim.so", dirname(self));
+  snprintf(library, sizeof library, "%s" SIM_LIBRARY, dirname(self));
   if (access(library, R_OK) != 0) return fail("read", library);
   if (strpbrk(library, " :") != NULL) { /* LD_PRELOAD would split the path there */
     int descriptor = open(library, O_RDONLY);

@@ -32,8 +32,12 @@ static const Flag flags[] = {
     {"--no-symmetric", NULL, offsetof(Options, no_symmetric), 0, 1, 1,
      "communicators have no symmetric memory"},
     {"--no-gin", NULL, offsetof(Options, no_gin), 0, 1, 1, "kernels cannot use the network"},
+    {"--no-strong-signals", NULL, offsetof(Options, no_strong_signals), 0, 1, 1,
+     "GIN has only weak signals (NCCL 2.30.7 and later)"},
     {"--orderly", NULL, offsetof(Options, orderly), 0, 1, 1,
-     "no late store, stale load or starved thread"},
+     "no weak ordering or starved thread; blocks start in order"},
+    {"--blocks-in-order", NULL, offsetof(Options, blocks_in_order), 0, 1, 1,
+     "only the last of those, which CUDA does not promise"},
     {"--withdraw", "1..5", offsetof(Options, withdrawn), 1, 5, 1,
      "takes away one assumption beyond PTX"},
     {"--die", "GPU", offsetof(Options, die), 0, MAX_GPUS - 1, 1, "this GPU dies"},
@@ -94,15 +98,16 @@ int options_take(Options *options, char *const *words) {
 }
 
 void options_print_help(void) {
-  puts(
-      "usage: sim [FLAGS] PROGRAM [ARGS...]\n\n"
-      "Runs a CUDA program on simulated GPUs. Build the program with\n"
-      "  -cudart shared --no-compress -gencode arch=compute_90,code=[sm_90,compute_90]\n");
+  puts("usage: " SIM_COMMAND
+       " [FLAGS] PROGRAM [ARGS...]\n\n"
+       "Runs a CUDA program on simulated GPUs. Build the program with\n"
+       "  -cudart shared --no-compress -gencode arch=compute_90,code=[sm_90,compute_90]\n");
   for (const Flag *flag = flags; flag < FLAGS_END; flag++) {
-    printf("  %-15s %-6s %s\n", flag->name, flag->value == NULL ? "" : flag->value, flag->help);
+    printf("  %-19s %-6s %s\n", flag->name, flag->value == NULL ? "" : flag->value, flag->help);
   }
   puts(
-      "  --report        FILE   writes each launch's traffic and critical path; implies --orderly");
+      "  --report            FILE   writes each launch's traffic and critical path; implies "
+      "--orderly");
 }
 
 bool options_agree(const Options *options) {

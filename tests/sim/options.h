@@ -12,7 +12,16 @@
 /* The exit status of a run that the simulator stopped; no program's own 0, 1 or 2. */
 #define EXIT_STOPPED 70
 
-#define REPLAY_FORMAT "sim: replay with: ./bazelw run //tests/sim --%s%s\n"
+/* How a user starts the launcher, and the path from its directory to the library. */
+#ifdef SIM_INSTALLED
+#define SIM_COMMAND "sluice-sim"
+#define SIM_LIBRARY "/../lib/sluice/libsim.so"
+#else
+#define SIM_COMMAND "./bazelw run //tests/sim --"
+#define SIM_LIBRARY "/libsim.so"
+#endif
+
+#define REPLAY_FORMAT "sim: replay with: " SIM_COMMAND "%s%s\n"
 
 #define OPTIONS_VARIABLE "PTX_SIM_OPTIONS"
 
@@ -37,8 +46,8 @@ typedef struct {
   uint64_t nccl_version; /* 0: that of the headers */
   uint64_t no_multicast;
   uint64_t older_gpu; /* it reports sm_80 and has no multicast */
-  uint64_t no_symmetric, no_gin;
-  uint64_t orderly;
+  uint64_t no_symmetric, no_gin, no_strong_signals;
+  uint64_t orderly, blocks_in_order;
   uint64_t withdrawn; /* an Assumption, or 0 */
   uint64_t die, stall, die_node, stall_node, at, stall_ms;
   uint64_t stats;

@@ -14,6 +14,13 @@
 /* Keeps the error for cudaGetLastError, and returns it. */
 cudaError_t cuda_fail(cudaError_t error);
 
+static inline bool gpu_exists(int gpu) { return gpu >= 0 && (uint64_t)gpu < options()->gpus; }
+
+/* With cudaFuncSetAttribute. */
+static inline uint64_t most_shared_per_block(int gpu) {
+  return (reported_arch(gpu) == 80 ? 163 : 227) * UINT64_C(1024);
+}
+
 /* Fails if the stream's GPU has died. */
 cudaError_t wait_for_stream(Stream *stream, const char *call);
 

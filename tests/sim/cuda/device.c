@@ -1,12 +1,11 @@
 /* The CUDA runtime: errors, devices, streams and events. */
-#include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
 
 #include "tests/sim/cuda/api.h"
 #include "tests/sim/cuda/graph.h"
 #include "tests/sim/machine/fault_injection.h"
 #include "tests/sim/memory/memory.h"
+#include "tests/sim/memory/store_buffer.h"
 
 struct CUevent_st {
   Mark mark;
@@ -40,6 +39,14 @@ static const struct {
     {cudaErrorSymbolNotFound, "cudaErrorSymbolNotFound", "named symbol not found"},
     {cudaErrorNotReady, "cudaErrorNotReady", "device not ready"},
     {cudaErrorLaunchFailure, "cudaErrorLaunchFailure", "unspecified launch failure"},
+    {cudaErrorPeerAccessUnsupported, "cudaErrorPeerAccessUnsupported",
+     "peer access is not supported between these two devices"},
+    {cudaErrorPeerAccessAlreadyEnabled, "cudaErrorPeerAccessAlreadyEnabled",
+     "peer access is already enabled"},
+    {cudaErrorPeerAccessNotEnabled, "cudaErrorPeerAccessNotEnabled",
+     "peer access has not been enabled"},
+    {cudaErrorInvalidClusterSize, "cudaErrorInvalidClusterSize",
+     "a kernel launch error has occurred due to cluster misconfiguration"},
     {cudaErrorUnknown, "cudaErrorUnknown", "unknown error"},
 };
 
@@ -67,8 +74,6 @@ static cudaError_t health_of(int gpu) {
   return gpu_is_dead(gpu) ? cuda_fail(cudaErrorLaunchFailure) : cudaSuccess;
 }
 
-static bool exists(int device) { return device >= 0 && (uint64_t)device < options()->gpus; }
-
 EXPORT cudaError_t cudaGetDeviceCount(int *count) {
   *count = 0;
   ENTER_CUDA;
@@ -93,51 +98,47 @@ EXPORT cudaError_t cudaGetDevice(int *device) {
 
 EXPORT cudaError_t cudaSetDevice(int device) {
   ENTER_CUDA;
-  if (!exists(device)) return cuda_fail(cudaErrorInvalidDevice);
+  if (!gpu_exists(device)) return cuda_fail(cudaErrorInvalidDevice);
   current_gpu = device;
   return cudaSuccess;
 }
 
-static int attribute_value(enum cudaDeviceAttr attribute, int gpu) {
-  switch (attribute) {
-    case cudaDevAttrComputeCapabilityMajor:
-      return (int)reported_arch(gpu) / 10;
-    case cudaDevAttrComputeCapabilityMinor:
-      return 0;
-    case cudaDevAttrMultiProcessorCount:
-      return (int)options()->processors;
-    case cudaDevAttrMaxThreadsPerBlock:
-      return 1024;
-    case cudaDevAttrMaxThreadsPerMultiProcessor:
-      return THREADS_PER_PROCESSOR;
-    case cudaDevAttrMaxSharedMemoryPerBlock:
-      return (int)SHARED_PER_BLOCK;
-    case cudaDevAttrWarpSize:
-      return WARP_SIZE;
-    default:
-      stop("cudaDeviceGetAttribute: attribute %d is not simulated", (int)attribute);
-  }
-}
-
-EXPORT cudaError_t cudaDeviceGetAttribute(int *value, enum cudaDeviceAttr attr, int device) {
+EXPORT cudaError_t cudaDeviceCanAccessPeer(int *canAccessPeer, int device, int peerDevice) {
   ENTER_CUDA;
-  if (!exists(device)) return cuda_fail(cudaErrorInvalidDevice);
-  *value = attribute_value(attr, device);
+  if (!gpu_exists(device) || !gpu_exists(peerDevice)) return cuda_fail(cudaErrorInvalidDevice);
+  *canAccessPeer = device != peerDevice && node_of(device) == node_of(peerDevice);
   return cudaSuccess;
 }
 
-EXPORT cudaError_t cudaGetDeviceProperties(struct cudaDeviceProp *prop, int device) {
+EXPORT cudaError_t cudaDeviceEnablePeerAccess(int peerDevice, unsigned flags) {
   ENTER_CUDA;
-  if (!exists(device)) return cuda_fail(cudaErrorInvalidDevice);
-  memset(prop, 0, sizeof *prop);
-  snprintf(prop->name, sizeof prop->name, "Simulated GPU");
-  prop->major = attribute_value(cudaDevAttrComputeCapabilityMajor, device);
-  prop->multiProcessorCount = attribute_value(cudaDevAttrMultiProcessorCount, device);
-  prop->maxThreadsPerBlock = attribute_value(cudaDevAttrMaxThreadsPerBlock, device);
-  prop->maxThreadsPerMultiProcessor = THREADS_PER_PROCESSOR;
-  prop->sharedMemPerBlock = SHARED_PER_BLOCK;
-  prop->warpSize = WARP_SIZE;
-  prop->totalGlobalMem = GPU_BYTES;
+  if (flags != 0) return cuda_fail(cudaErrorInvalidValue);
+  if (!gpu_exists(peerDevice) || peerDevice == current_gpu)
+    return cuda_fail(cudaErrorInvalidDevice);
+  if (node_of(peerDevice) != node_of(current_gpu)) return cuda_fail(cudaErrorPeerAccessUnsupported);
+  bool before = memory_set_peer_access(current_gpu, peerDevice, true);
+  return before ? cuda_fail(cudaErrorPeerAccessAlreadyEnabled) : cudaSuccess;
+}
+
+EXPORT cudaError_t cudaDeviceDisablePeerAccess(int peerDevice) {
+  ENTER_CUDA;
+  if (!gpu_exists(peerDevice)) return cuda_fail(cudaErrorInvalidDevice);
+  bool before = memory_set_peer_access(current_gpu, peerDevice, false);
+  return before ? cudaSuccess : cuda_fail(cudaErrorPeerAccessNotEnabled);
+}
+
+/* It ends the GPU's allocations, variables and peer access. Its streams and events stay usable. */
+EXPORT cudaError_t cudaDeviceReset(void) {
+  ENTER_CUDA;
+  int gpu = current_gpu;
+  host_wait(gpu_is_idle, &gpu, __func__);
+  store_buffer_land_all();
+  memory_free_all(gpu, "cudaMalloc");
+  memory_free_all(gpu, device_variable);
+  for (int peer = 0; gpu_exists(peer); peer++) {
+    memory_set_peer_access(gpu, peer, false);
+    memory_set_peer_access(peer, gpu, false);
+  }
   return cudaSuccess;
 }
 

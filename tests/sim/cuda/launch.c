@@ -6,12 +6,15 @@
 #include "tests/sim/profile/trace.h"
 #include "tests/sim/ptx/module.h"
 
+#define PORTABLE_CLUSTER_BLOCKS 8
+
 /* A kernel's host stub, or its handle in a library. */
 typedef struct {
   const void *stub;
   Module *module;
   const char *name;
   bool launched;
+  bool large_clusters;             /* of more blocks than are portable */
   uint32_t shared_limit[MAX_GPUS]; /* 1 more than cudaFuncSetAttribute allows, or 0 */
 } Function;
 
@@ -71,9 +74,10 @@ static uint64_t dynamic_shared_limit(const void *stub) {
 
 /* Only the PTX tells how many arguments a launch has, and how large they are. */
 static void check_first_arguments(Function *function, const Kernel *kernel, void *const *args) {
-  for (int i = 0; i < kernel->parameter_count && !function->launched; i++) {
+  const Routine *body = kernel->routines;
+  for (int i = 0; i < body->parameter_count && !function->launched; i++) {
     if (args == NULL || !is_readable(args + i, sizeof *args) ||
-        !is_readable(args[i], kernel->parameters[i].bytes)) {
+        !is_readable(args[i], body->parameters[i].bytes)) {
       stop("the launch has no argument for parameter %d of kernel %s", i, function->name);
     }
   }
@@ -93,8 +97,37 @@ static bool advance_kernel(Work *work) {
   return done;
 }
 
+/* What cudaLaunchKernelExC adds to a launch. */
+typedef struct {
+  bool may_overlap;
+  uint32_t cluster[3]; /* zeros unless stated */
+} Extras;
+
+/* Settles the launch's clusters, and returns whether CUDA takes them. */
+static bool shape_clusters(Launch *launch, const Function *function, const uint32_t stated[3]) {
+  const Kernel *kernel = launch->kernel;
+  const uint32_t *shape = volume(stated) != 0 ? stated : kernel->cluster;
+  launch->explicit_cluster = volume(shape) != 0;
+  for (int axis = 0; axis < 3; axis++) {
+    launch->cluster[axis] = launch->explicit_cluster ? shape[axis] : 1;
+    if (launch->grid[axis] % launch->cluster[axis] != 0) return false;
+    if (kernel->cluster[axis] != 0 && kernel->cluster[axis] != shape[axis]) return false;
+  }
+  if (!launch->explicit_cluster) return !kernel->needs_cluster;
+
+  uint64_t blocks = (uint64_t)shape[0] * shape[1] * shape[2];
+  uint32_t most = function->large_clusters ? MAX_CLUSTER_BLOCKS : PORTABLE_CLUSTER_BLOCKS;
+  if (kernel->max_cluster_blocks != 0 && kernel->max_cluster_blocks < blocks) return false;
+  if (blocks > most || reported_arch(launch->gpu) < 90) return false;
+  if (blocks >
+      options()->processors * blocks_per_processor(volume(launch->shape), launch->shared_bytes)) {
+    stop("a cluster of kernel %s does not fit the GPU: raise --sms", function->name);
+  }
+  return true;
+}
+
 static cudaError_t submit_kernel(const void *func, dim3 gridDim, dim3 blockDim, void **args,
-                                 size_t sharedMem, cudaStream_t stream, bool may_overlap) {
+                                 size_t sharedMem, cudaStream_t stream, Extras extras) {
   ENTER_CUDA;
   const Kernel *kernel = kernel_of(func);
   if (kernel == NULL) return cuda_fail(cudaErrorInvalidDeviceFunction);
@@ -110,19 +143,26 @@ static cudaError_t submit_kernel(const void *func, dim3 gridDim, dim3 blockDim, 
   if (sharedMem > dynamic_shared_limit(func) || kernel->shared_bytes > SHARED_PER_BLOCK)
     return cuda_fail(cudaErrorInvalidValue);
 
+  Launch launch = {.kernel = kernel,
+                   .gpu = current_gpu,
+                   .grid = {gridDim.x, gridDim.y, gridDim.z},
+                   .shape = {blockDim.x, blockDim.y, blockDim.z},
+                   .shared_bytes = sharedMem == 0 ? kernel->shared_bytes
+                                                  : dynamic_shared_start(kernel) + sharedMem,
+                   .dynamic_shared_bytes = sharedMem,
+                   .blocks = blocks};
+  if (!shape_clusters(&launch, function_of(func), extras.cluster)) {
+    return cuda_fail(cudaErrorInvalidClusterSize);
+  }
+
   check_first_arguments(function_of(func), kernel, args);
   KernelWork *work = work_create(advance_kernel, sizeof *work + kernel->parameter_bytes);
   work->work.is_launch = true;
-  work->work.may_overlap = may_overlap;
-  work->launch = (Launch){.kernel = kernel,
-                          .gpu = current_gpu,
-                          .grid = {gridDim.x, gridDim.y, gridDim.z},
-                          .shape = {blockDim.x, blockDim.y, blockDim.z},
-                          .shared_bytes = sharedMem == 0 ? kernel->shared_bytes
-                                                         : dynamic_shared_start(kernel) + sharedMem,
-                          .blocks = blocks};
-  for (int i = 0; i < kernel->parameter_count; i++) {
-    memcpy(work->parameters + kernel->parameters[i].offset, args[i], kernel->parameters[i].bytes);
+  work->work.may_overlap = extras.may_overlap;
+  work->launch = launch;
+  const Routine *body = kernel->routines;
+  for (int i = 0; i < body->parameter_count; i++) {
+    memcpy(work->parameters + body->parameters[i].offset, args[i], body->parameters[i].bytes);
   }
   static uint64_t launches;
   work->launch.id = ++launches; /* a graph's node keeps it in every replay */
@@ -132,21 +172,24 @@ static cudaError_t submit_kernel(const void *func, dim3 gridDim, dim3 blockDim, 
 
 EXPORT cudaError_t cudaLaunchKernel(const void *func, dim3 gridDim, dim3 blockDim, void **args,
                                     size_t sharedMem, cudaStream_t stream) {
-  return submit_kernel(func, gridDim, blockDim, args, sharedMem, stream, false);
+  return submit_kernel(func, gridDim, blockDim, args, sharedMem, stream, (Extras){0});
 }
 
 EXPORT cudaError_t cudaLaunchKernelExC(const cudaLaunchConfig_t *config, const void *func,
                                        void **args) {
-  bool may_overlap = false;
+  Extras extras = {0};
   for (unsigned i = 0; i < config->numAttrs; i++) {
     const cudaLaunchAttribute *attribute = &config->attrs[i];
-    if (attribute->id != cudaLaunchAttributeProgrammaticStreamSerialization) {
+    if (attribute->id == cudaLaunchAttributeProgrammaticStreamSerialization) {
+      extras.may_overlap = attribute->val.programmaticStreamSerializationAllowed != 0;
+    } else if (attribute->id == cudaLaunchAttributeClusterDimension) {
+      memcpy(extras.cluster, &attribute->val.clusterDim, sizeof extras.cluster);
+    } else if (attribute->id != cudaLaunchAttributeClusterSchedulingPolicyPreference) {
       stop("launch attribute %d is not simulated", (int)attribute->id);
     }
-    may_overlap = attribute->val.programmaticStreamSerializationAllowed != 0;
   }
   return submit_kernel(func, config->gridDim, config->blockDim, args, config->dynamicSmemBytes,
-                       config->stream, may_overlap);
+                       config->stream, extras);
 }
 
 EXPORT cudaError_t cudaFuncGetAttributes(struct cudaFuncAttributes *attr, const void *func) {
@@ -162,14 +205,18 @@ EXPORT cudaError_t cudaFuncGetAttributes(struct cudaFuncAttributes *attr, const 
 }
 
 EXPORT cudaError_t cudaFuncSetAttribute(const void *func, enum cudaFuncAttribute attr, int value) {
-  if (attr != cudaFuncAttributeMaxDynamicSharedMemorySize) {
-    stop("function attribute %d is not simulated", (int)attr);
-  }
   ENTER_CUDA;
   const Kernel *kernel = kernel_of(func);
   if (kernel == NULL) return cuda_fail(cudaErrorInvalidDeviceFunction);
-  uint64_t most = (options()->arch == 80 ? 163 : 227) * UINT64_C(1024);
-  if (value < 0 || (uint64_t)value + kernel->shared_bytes > most) {
+  if (attr == cudaFuncAttributePreferredSharedMemoryCarveout) return cudaSuccess;
+  if (attr == cudaFuncAttributeNonPortableClusterSizeAllowed) {
+    function_of(func)->large_clusters = value != 0;
+    return cudaSuccess;
+  }
+  if (attr != cudaFuncAttributeMaxDynamicSharedMemorySize) {
+    stop("function attribute %d is not simulated", (int)attr);
+  }
+  if (value < 0 || (uint64_t)value + kernel->shared_bytes > most_shared_per_block(current_gpu)) {
     return cuda_fail(cudaErrorInvalidValue);
   }
   function_of(func)->shared_limit[current_gpu] = (uint32_t)value + 1;

@@ -5,6 +5,7 @@
 #include "tests/sim/cuda/api.h"
 #include "tests/sim/memory/memory.h"
 #include "tests/sim/memory/store_buffer.h"
+#include "tests/sim/nccl/api.h"
 
 typedef struct {
   Work work;
@@ -17,6 +18,7 @@ typedef struct {
 
 EXPORT cudaError_t cudaMalloc(void **devPtr, size_t size) {
   ENTER_CUDA;
+  nccl_check_allocation(__func__);
   uint64_t address = size == 0 ? 0 : memory_allocate(current_gpu, size, "cudaMalloc");
   if (size != 0 && address == 0) return cuda_fail(cudaErrorMemoryAllocation);
   *devPtr = (void *)(uintptr_t)address;
@@ -47,6 +49,7 @@ EXPORT cudaError_t cudaMemGetInfo(size_t *free, size_t *total) {
 EXPORT cudaError_t cudaHostAlloc(void **pHost, size_t size, unsigned flags) {
   (void)flags; /* with unified addressing all pinned memory is mapped and portable */
   ENTER_CUDA;
+  nccl_check_allocation(__func__);
   *pHost = memory_allocate_host(size);
   return cudaSuccess;
 }
@@ -117,6 +120,12 @@ EXPORT cudaError_t cudaMemcpyAsync(void *dst, const void *src, size_t count,
                                    enum cudaMemcpyKind kind, cudaStream_t stream) {
   ENTER_CUDA;
   return submit_copy(__func__, dst, src, count, kind, stream_of(stream, current_gpu), false);
+}
+
+EXPORT cudaError_t cudaMemcpyPeerAsync(void *dst, int dstDevice, const void *src, int srcDevice,
+                                       size_t count, cudaStream_t stream) {
+  if (!gpu_exists(dstDevice) || !gpu_exists(srcDevice)) return cuda_fail(cudaErrorInvalidDevice);
+  return cudaMemcpyAsync(dst, src, count, cudaMemcpyDeviceToDevice, stream);
 }
 
 EXPORT cudaError_t cudaMemsetAsync(void *devPtr, int value, size_t count, cudaStream_t stream) {

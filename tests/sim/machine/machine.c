@@ -6,8 +6,11 @@
 #include <string.h>
 #include <time.h>
 
+#include "tests/sim/machine/specials.h"
+#include "tests/sim/memory/late_loads.h"
 #include "tests/sim/memory/speculation.h"
 #include "tests/sim/profile/trace.h"
+#include "tests/sim/ptx/calls.h"
 #include "tests/sim/ptx/module.h"
 
 Machine machine = {.now = 1000000000, .changes = 1};
@@ -19,20 +22,7 @@ uint64_t choose_later_tick(void) {
 }
 
 static void split_index(uint64_t number, const uint32_t extent[3], uint32_t index[3]) {
-  for (int axis = 0; axis < 3; axis++) {
-    index[axis] = (uint32_t)(number % extent[axis]);
-    number /= extent[axis];
-  }
-}
-
-static uint64_t special_value(const Thread *thread, const uint32_t tid[3], uint64_t special) {
-  const Block *block = thread->block;
-  uint32_t lane = thread->index % WARP_SIZE, bit = 1U << lane;
-  const uint64_t scalars[] = {
-      lane, bit, bit - 1, bit | (bit - 1), ~(bit | (bit - 1)), ~(bit - 1), block->launch->id};
-  if (special >= SPECIAL_LANEID) return scalars[special - SPECIAL_LANEID];
-  const uint32_t *axes[] = {tid, block->launch->shape, block->index, block->launch->grid};
-  return axes[special / 3][special % 3];
+  for (int axis = 0; axis < 3; axis++) index[axis] = coordinate(number, extent, axis);
 }
 
 static void start_thread(Block *block, uint32_t index) {
@@ -43,31 +33,36 @@ static void start_thread(Block *block, uint32_t index) {
   thread->local = (char *)(thread->registers + kernel->register_count);
   ring_clear(&thread->in_flight);
 
-  uint32_t tid[3];
-  split_index(index, launch->shape, tid);
+  block->warps[index / WARP_SIZE].running++;
+  block->running_warps |= 1U << index / WARP_SIZE;
+
   for (int i = 0; i < kernel->preset_count; i++) {
     Preset preset = kernel->presets[i];
     uint64_t value = preset.value;
-    if (preset.kind == PRESET_SPECIAL) value = special_value(thread, tid, value);
+    if (preset.kind == PRESET_SPECIAL) value = special_value(thread, value);
     if (preset.kind == PRESET_DYNAMIC_SHARED) value = dynamic_shared_start(kernel);
-    if (preset.kind == PRESET_GLOBAL) {
-      value = module_global(&kernel->module->variables[value], launch->gpu);
-    }
+    if (preset.kind == PRESET_GLOBAL)
+      value = module_global(kernel->module, (int)value, launch->gpu);
     thread->registers[i] = value;
   }
 }
 
-Block *block_create(Launch *launch, uint64_t number) {
-  static uint64_t blocks_made;
+static Block *block_create(Launch *launch, Cluster *cluster, uint32_t rank) {
   const Kernel *kernel = launch->kernel;
   Block *block = allocate(sizeof *block);
   block->launch = launch;
-  block->id = ++blocks_made;
+  block->cluster = cluster;
+  block->id = cluster->first_id + rank;
   ring_clear(&block->in_flight);
-  stale_reads_acquire(block);
-  split_index(number, launch->grid, block->index);
-  block->threads = block->running = block->untriggered =
-      launch->shape[0] * launch->shape[1] * launch->shape[2];
+  stale_reads_acquire(block, SCOPE_SYSTEM);
+  split_index(rank, launch->cluster, block->index);
+  uint64_t number = 0;
+  for (int axis = 2; axis >= 0; axis--) {
+    block->index[axis] += cluster->index[axis] * launch->cluster[axis];
+    number = number * launch->grid[axis] + block->index[axis];
+  }
+  block->number = (uint32_t)number;
+  block->threads = block->running = block->untriggered = volume(launch->shape);
   block->thread_bytes = round_up(
       sizeof(Thread) + (size_t)kernel->register_count * sizeof(uint64_t) + kernel->local_bytes, 16);
   block->thread_memory = allocate(block->threads * block->thread_bytes);
@@ -80,13 +75,40 @@ Block *block_create(Launch *launch, uint64_t number) {
   return block;
 }
 
+static void count_clusters(const Launch *launch, uint32_t count[3]) {
+  for (int axis = 0; axis < 3; axis++) count[axis] = launch->grid[axis] / launch->cluster[axis];
+}
+
+Cluster *cluster_create(Launch *launch, uint64_t number) {
+  static uint64_t blocks_made;
+  uint32_t count[3];
+  count_clusters(launch, count);
+  Cluster *cluster = allocate(sizeof *cluster);
+  split_index(number, count, cluster->index);
+  cluster->size = cluster->resident = volume(launch->cluster);
+  cluster->running = cluster->size * volume(launch->shape);
+  cluster->first_id = blocks_made + 1;
+  blocks_made += cluster->size;
+  for (uint32_t rank = 0; rank < cluster->size; rank++) {
+    cluster->blocks[rank] = block_create(launch, cluster, rank);
+  }
+  return cluster;
+}
+
 void block_destroy(Block *block) {
   if (is_tracing()) trace_finish(block);
   for (uint32_t index = 0; index < block->threads; index++) {
-    ring_remove(&block_thread(block, index)->in_flight);
-    speculation_close(block_thread(block, index));
+    Thread *thread = block_thread(block, index);
+    ring_remove(&thread->in_flight);
+    speculation_close(thread);
+    calls_abandon(thread);
+    free(thread->async_copies);
+    free(thread->late_load);
   }
   ring_remove(&block->in_flight);
+  Cluster *cluster = block->cluster;
+  cluster->blocks[block_rank(block)] = NULL;
+  if (--cluster->resident == 0) free(cluster);
   free(block->suspended);
   free(block->shared);
   free(block->thread_memory);
@@ -100,7 +122,9 @@ void thread_run(Thread *thread, int budget) {
     trace_run(thread, budget);
     return;
   }
-  for (thread->budget = budget; thread->budget > 0; thread->budget--, executed++) {
+  thread->budget = budget;
+  if (thread->late_load != NULL) late_loads_run(thread);
+  for (; thread->budget > 0; thread->budget--, executed++) {
     /* Most instructions only compute, and need none of the thread's state kept up to date. */
     const Instruction *in = thread->next;
     int left = thread->budget;
@@ -134,6 +158,23 @@ void thread_observe(Thread *thread, const Instruction *in, uint64_t address, uin
   }
 }
 
+void thread_read_clock(Thread *thread, const Instruction *in) {
+  Watch *watch = &thread->watch;
+  if (watch->changes != machine.changes) {
+    *watch = (Watch){machine.changes, 0, 0};
+  } else if (watch->turns > 0) {
+    *watch = (Watch){machine.changes, 0, 2 * watch->turns};
+  }
+  thread_observe(thread, in, 0, 0);
+}
+
+bool thread_is_timing(Thread *thread) {
+  Watch *watch = &thread->watch;
+  if (watch->changes != machine.changes || watch->turns++ >= watch->patience) return false;
+  thread->block->spun_at = machine.changes;
+  return true;
+}
+
 const char *describe_thread(const Thread *thread, const Instruction *in) {
   static char text[4200];
   const Block *block = thread->block;
@@ -141,6 +182,14 @@ const char *describe_thread(const Thread *thread, const Instruction *in) {
   split_index(thread->index, block->launch->shape, tid);
   snprintf(text, sizeof text, "GPU %d, block (%u,%u,%u), thread (%u,%u,%u): %s", block->launch->gpu,
            block->index[0], block->index[1], block->index[2], tid[0], tid[1], tid[2],
-           describe_instruction(thread_kernel(thread), in));
+           describe_instruction(in));
+  return text;
+}
+
+const char *describe_origin(const Origin *origin) {
+  static char text[4200];
+  if (origin->in == NULL) return "the network";
+  snprintf(text, sizeof text, "GPU %d, block %u, thread %u: %s", origin->gpu, origin->block_number,
+           origin->thread, describe_instruction(origin->in));
   return text;
 }

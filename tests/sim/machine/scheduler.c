@@ -46,8 +46,7 @@ uint32_t blocks_per_processor(uint32_t threads, uint64_t shared_bytes) {
 }
 
 static uint64_t shares_of(const Launch *launch) {
-  uint32_t threads = launch->shape[0] * launch->shape[1] * launch->shape[2];
-  return PROCESSOR_SHARES / blocks_per_processor(threads, launch->shared_bytes);
+  return PROCESSOR_SHARES / blocks_per_processor(volume(launch->shape), launch->shared_bytes);
 }
 
 void scheduler_admit(Launch *launch) {
@@ -56,15 +55,21 @@ void scheduler_admit(Launch *launch) {
     launch->blocks = launch->started;
     return;
   }
-  uint64_t *occupied = &resident.occupied[launch->gpu], shares = shares_of(launch);
+  uint64_t size = volume(launch->cluster), clusters = launch->blocks / size;
+  uint64_t *occupied = &resident.occupied[launch->gpu], shares = size * shares_of(launch);
   while (launch->started < launch->blocks &&
          *occupied + shares <= options()->processors * PROCESSOR_SHARES) {
     if (launch->started == 0) {
-      launch->first_block = choose(UINT32_MAX) % launch->blocks;
+      bool in_order = options()->orderly || options()->blocks_in_order;
+      launch->first_cluster = in_order ? 0 : choose(UINT32_MAX) % clusters;
       launch->delayed_percent = options()->orderly ? 0 : delayed_percents[choose(4)];
     }
-    uint64_t number = (launch->first_block + launch->started++) % launch->blocks;
-    *APPEND(resident.blocks, resident.count) = block_create(launch, number);
+    const Cluster *cluster =
+        cluster_create(launch, (launch->first_cluster + launch->started / size) % clusters);
+    for (uint64_t rank = 0; rank < size; rank++) {
+      *APPEND(resident.blocks, resident.count) = cluster->blocks[rank];
+    }
+    launch->started += size;
     *occupied += shares;
     machine.changes++;
   }
@@ -114,7 +119,7 @@ static Sweep run_thread(Thread *thread) {
 
   /* Short turns interleave finely. Once nothing changes, full ones show who is really waiting. */
   thread_run(thread, resident.quiet ? FULL_TURN : 1 + (int)choose(FULL_TURN >> choose(10)));
-  if (thread->spun) return SWEEP_POLLING;
+  if (thread_is_timing(thread) || thread->spun) return SWEEP_POLLING;
   maybe_starve(&thread->wakes, THREAD_ODDS);
 
   /* Threads that only pass through a barrier wait too, while one of their block polls for them. */
@@ -260,7 +265,7 @@ static void report_thread(const Thread *thread, const Instruction *in, uint32_t 
 /* The instruction that a thread waits at. */
 static const Instruction *waits_at(const Thread *thread) {
   if (thread->state == THREAD_DONE) return NULL;
-  bool stepped_past = thread->state == THREAD_AT_BARRIER || thread->state == THREAD_AT_WARP;
+  bool stepped_past = thread->state >= THREAD_AT_BARRIER && thread->state <= THREAD_AT_CLUSTER;
   if (stepped_past) return thread->next - 1;
   return thread->spun && thread->anchor.in != NULL ? thread->anchor.in : thread->next;
 }

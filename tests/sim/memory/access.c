@@ -35,6 +35,20 @@ __attribute__((noreturn)) static void refuse(const Thread *thread, const Instruc
   stop("bad access to 0x%" PRIx64 ": %s\n  by %s", address, problem, describe_thread(thread, in));
 }
 
+/* The shared memory that an address is in. It leaves the offset there. */
+static char *locate_shared(const Thread *thread, const Instruction *in, uint64_t *address) {
+  if (*address < SHARED_WINDOW) return thread->block->shared;
+  const Cluster *cluster = thread->block->cluster;
+  uint32_t rank = shared_rank(thread->block, *address);
+  if (*address > UINT32_MAX || rank >= cluster->size) return thread->block->shared;
+  const Block *owner = cluster->blocks[rank];
+  if (owner == NULL || owner->running == 0) {
+    refuse(thread, in, *address, "in the shared memory of a block that has exited");
+  }
+  *address %= SHARED_WINDOW;
+  return owner->shared;
+}
+
 static char *locate_near(const Thread *thread, const Instruction *in, Space space, uint64_t offset,
                          size_t bytes) {
   const Launch *launch = thread->block->launch;
@@ -42,7 +56,7 @@ static char *locate_near(const Thread *thread, const Instruction *in, Space spac
   uint64_t size = launch->kernel->parameter_bytes;
   const char *problem = "outside the kernel's parameters";
   if (space == SPACE_SHARED) {
-    memory = thread->block->shared;
+    memory = locate_shared(thread, in, &offset);
     size = launch->shared_bytes;
     problem = "outside the block's shared memory";
   } else if (space == SPACE_LOCAL) {
@@ -54,12 +68,11 @@ static char *locate_near(const Thread *thread, const Instruction *in, Space spac
   return memory + offset;
 }
 
-static inline Place locate(const Thread *thread, const Instruction *in, uint64_t address,
-                           bool is_store) {
-  Place place = {.target.count = 1, .bytes = (size_t)type_bytes(in->type) * in->width};
+static inline Place locate_bytes(const Thread *thread, const Instruction *in, Space space,
+                                 uint64_t address, size_t bytes, bool is_store) {
+  Place place = {.target.count = 1, .bytes = bytes};
   if ((address & (place.bytes - 1)) != 0) refuse(thread, in, address, "misaligned for its size");
 
-  Space space = (Space)in->space;
   if (space == SPACE_SHARED) address = (uint32_t)address;
   if (space == SPACE_GENERIC) {
     space = generic_space(address);
@@ -82,6 +95,11 @@ static inline Place locate(const Thread *thread, const Instruction *in, uint64_t
     refuse(thread, in, address, "a multicast address takes only multimem instructions");
   }
   return place;
+}
+
+static inline Place locate(const Thread *thread, const Instruction *in, uint64_t address,
+                           bool is_store) {
+  return locate_bytes(thread, in, (Space)in->space, address, access_bytes(in), is_store);
 }
 
 /* Whether the access is to a ring of NCCL's descriptors. */
@@ -118,10 +136,9 @@ static void release(Thread *thread, const Instruction *in) {
   speculation_close(thread);
 }
 
-/* A block's own writes are never hidden from it, so acquiring at its scope has nothing to do. */
 static void acquire(Thread *thread, const Instruction *in) {
   if (!in->acquires) return;
-  if (in->scope > SCOPE_BLOCK) stale_reads_acquire(thread->block);
+  stale_reads_acquire(thread->block, (Scope)in->scope);
   speculation_close(thread);
 }
 
@@ -131,7 +148,7 @@ static bool read_copy(Thread *thread, const Instruction *in, const Place *place,
   bool stale = false;
   Cell cell = first_cell(place, copy, place->bytes < GRANULE ? place->bytes : GRANULE);
   for (size_t at = 0; at < place->bytes; at += cell.bytes, next_cell(&cell)) {
-    store_buffer_land_before(thread, cell);
+    if (store_buffer_forward(thread, cell, data + at)) continue;
     stale |= stale_reads_read(thread, in, cell, data + at);
     if (in->strong) speculation_load(thread, in, cell, data + at);
   }
@@ -139,7 +156,12 @@ static bool read_copy(Thread *thread, const Instruction *in, const Place *place,
 }
 
 void access_load(Thread *thread, const Instruction *in, uint64_t address, void *data) {
-  Place place = locate(thread, in, address, false);
+  access_read(thread, in, (Space)in->space, address, access_bytes(in), data);
+}
+
+void access_read(Thread *thread, const Instruction *in, Space space, uint64_t address, size_t bytes,
+                 void *data) {
+  Place place = locate_bytes(thread, in, space, address, bytes, false);
   bool stale = false;
   if (place.direct != NULL && place.bytes <= 8) {
     copy_word(data, place.direct, place.bytes);
@@ -189,6 +211,13 @@ static void write_near(Thread *thread, const Place *place, size_t at, const void
   memcpy(place->direct + at, from, bytes);
 }
 
+void access_write_shared(Thread *thread, const Instruction *in, Space space, uint64_t address,
+                         size_t bytes, const void *data) {
+  Place place = locate_bytes(thread, in, space, address, bytes, true);
+  if (place.direct == NULL || place.is_private) refuse(thread, in, address, "not shared memory");
+  write_near(thread, &place, 0, data, bytes);
+}
+
 /* Sends the parts of a store or a reduction on their way to every copy. */
 static void issue(Thread *thread, const Instruction *in, const Place *place, const char *data,
                   size_t part, Reduce *reduce) {
@@ -198,9 +227,11 @@ static void issue(Thread *thread, const Instruction *in, const Place *place, con
     Cell cell = first_cell(place, copy, part);
     for (size_t at = 0; at < place->bytes; at += part, next_cell(&cell)) {
       speculation_store(thread, cell);
+      stale_reads_check_scope(thread, in, cell);
       if (in->indivisible) { /* too large for one piece, so it is never in flight */
         store_buffer_land_before(thread, cell);
-        stale_reads_write(cell, read_word(data + at, part), thread->block->id, true);
+        Origin origin = origin_of(thread, in);
+        stale_reads_write(cell, read_word(data + at, part), &origin, true);
       } else {
         store_buffer_add(thread, in, cell, read_word(data + at, part), reduce);
       }
@@ -215,9 +246,7 @@ void access_store(Thread *thread, const Instruction *in, uint64_t address, const
     write_near(thread, &place, 0, data, place.bytes);
   } else {
     issue(thread, in, &place, data, whole_bytes(in, &place), NULL);
-    if (is_ring(&place) && proxy_begins_descriptor(&place.target)) {
-      proxy_note_post(thread, in, &place.target, data, place.bytes);
-    }
+    if (is_ring(&place)) proxy_note_store(thread, in, &place.target, data, place.bytes);
   }
 }
 
@@ -240,7 +269,9 @@ static void update_now(Thread *thread, const Instruction *in, const Place *place
     }
     if (memcmp(cell.at, &after, step) != 0) thread_progress(thread);
     speculation_store(thread, cell);
-    stale_reads_write(cell, after, thread->block->id, lands_with_warp(in));
+    stale_reads_check_scope(thread, in, cell);
+    Origin origin = origin_of(thread, in);
+    stale_reads_write(cell, after, &origin, lands_with_warp(in));
   }
 }
 

@@ -34,6 +34,7 @@ typedef struct {
   uint32_t cursor;
   unsigned allocations;
   uint64_t used;
+  bool reaches[MAX_GPUS]; /* peer access */
 } AddressSpace;
 
 static AddressSpace spaces[MAX_GPUS];
@@ -44,6 +45,10 @@ static unsigned pinned_made;
 static int gpu_of(uint64_t address) { return (int)(address >> 54 & 0xFF); }
 
 static int64_t offset_of(uint64_t address) { return (int64_t)(address % MAPPING_STRIDE - MARGIN); }
+
+static uint64_t address_at(int gpu, uint32_t mapping) {
+  return UINT64_C(1) << 62 | (uint64_t)gpu << 54 | mapping * MAPPING_STRIDE | MARGIN;
+}
 
 static Mapping *mapping_at(uint64_t address) {
   Mapping *mappings = is_device_address(address) ? spaces[gpu_of(address)].mappings : NULL;
@@ -65,7 +70,7 @@ uint64_t memory_reserve(int gpu, int count) {
   }
   uint32_t first = space->cursor - run;
   for (uint32_t i = first; i < space->cursor; i++) space->mappings[i] = (Mapping){.taken = true};
-  return UINT64_C(1) << 62 | (uint64_t)gpu << 54 | first * MAPPING_STRIDE | MARGIN;
+  return address_at(gpu, first);
 }
 
 void memory_map(uint64_t address, const Home *homes, int count, bool multicast, uint64_t bytes) {
@@ -154,6 +159,16 @@ bool memory_free(uint64_t address, const char *origin) {
   release(home.allocation);
   memory_unmap(address, false);
   return true;
+}
+
+void memory_free_all(int gpu, const char *origin) {
+  for (uint32_t i = 0; i < MAPPINGS_PER_GPU; i++) memory_free(address_at(gpu, i), origin);
+}
+
+bool memory_set_peer_access(int gpu, int peer, bool enabled) {
+  bool before = spaces[gpu].reaches[peer];
+  spaces[gpu].reaches[peer] = enabled;
+  return before;
 }
 
 uint64_t memory_used(int gpu) { return spaces[gpu].used; }
@@ -249,6 +264,11 @@ __attribute__((cold, noinline)) static const char *why_unusable(int gpu, uint64_
   return gpu != gpu_of(address) ? "another GPU's address" : "outside the GPU's load/store team";
 }
 
+static bool has_peer_access(int gpu, uint64_t address, const Mapping *mapping) {
+  return spaces[gpu].reaches[gpu_of(address)] &&
+         strcmp(mapping->only.allocation->origin, "cudaMalloc") == 0;
+}
+
 const char *memory_resolve(int gpu, uint64_t address, uint64_t bytes, Target *target) {
   const Mapping *mapping = mapping_at(address);
   if (mapping == NULL || mapping->only.allocation == NULL) {
@@ -259,7 +279,7 @@ const char *memory_resolve(int gpu, uint64_t address, uint64_t bytes, Target *ta
   }
 
   uint64_t offset = (uint64_t)offset_of(address);
-  if (!mapping->mapped || gpu != gpu_of(address)) {
+  if (!mapping->mapped || (gpu != gpu_of(address) && !has_peer_access(gpu, address, mapping))) {
     return complain(why_unusable(gpu, address, mapping), address, mapping);
   }
   if (!fits(offset, bytes, mapping->bytes)) return complain("out of bounds", address, mapping);

@@ -43,6 +43,11 @@ uint64_t memory_lend_host(int gpu, uint64_t bytes, const char *origin, void *rea
 /* Frees what origin allocated at address. Returns false if it is no such allocation. */
 bool memory_free(uint64_t address, const char *origin);
 
+void memory_free_all(int gpu, const char *origin);
+
+/* Lets gpu use the addresses that cudaMalloc gives peer, or not. Returns what held before. */
+bool memory_set_peer_access(int gpu, int peer, bool enabled);
+
 /* The call that allocated the memory at address, with its home and GPU; null if it does not hold
  * that many bytes. */
 const char *memory_identify(uint64_t address, uint64_t bytes, Home *home, int *gpu);

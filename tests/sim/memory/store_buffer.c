@@ -15,12 +15,9 @@ typedef struct Piece {
   Batch *batch;
   Cell cell;
   uint64_t value;
-  const Instruction *in;
+  Origin origin;
   Reduce *reduce;
   Launch *launch; /* which cannot finish before it lands; may be null */
-  uint64_t block;
-  uint32_t thread;
-  int gpu;
   Scope known_to;
   bool landed;
 } Piece;
@@ -79,14 +76,14 @@ static Piece *schedule(const Piece *issued, uint64_t tick) {
 static void apply(const Piece *piece) {
   uint64_t value = piece->value;
   if (piece->reduce != NULL) {
-    value = piece->reduce(piece->in, read_word(piece->cell.at, piece->cell.bytes), value);
+    value = piece->reduce(piece->origin.in, read_word(piece->cell.at, piece->cell.bytes), value);
   }
   /* A thread may have acquired a GPU-wide piece before it landed, so it is never hidden. */
-  stale_reads_write(piece->cell, value, piece->block, piece->known_to == SCOPE_GPU);
+  stale_reads_write(piece->cell, value, &piece->origin, piece->known_to == SCOPE_GPU);
 }
 
 static void withdraw(Piece *piece) {
-  Piece **link = bucket_of(piece->cell, piece->gpu);
+  Piece **link = bucket_of(piece->cell, piece->origin.gpu);
   while (*link != piece) link = &(*link)->next_in_bucket;
   *link = piece->next_in_bucket;
   ring_remove(&piece->ring);
@@ -101,15 +98,19 @@ static void land(Piece *piece) {
   apply(piece);
 }
 
+static bool is_own(const Piece *piece, const Thread *thread) {
+  return piece->origin.block_id == thread->block->id && piece->origin.thread == thread->index;
+}
+
 /* A multicast address is another proxy: its stores are not ordered with unicast accesses. */
 static bool comes_before(const Piece *piece, const Thread *thread, Cell cell) {
   if (piece->cell.key >= cell.key + cell.bytes || cell.key >= piece->cell.key + piece->cell.bytes ||
       piece->cell.multicast != cell.multicast) {
     return false;
   }
-  if (piece->known_to == SCOPE_GPU) return piece->gpu == thread->block->launch->gpu;
-  if (piece->block != thread->block->id) return false;
-  return piece->known_to == SCOPE_BLOCK || piece->thread == thread->index;
+  if (piece->known_to == SCOPE_GPU) return piece->origin.gpu == thread->block->launch->gpu;
+  if (piece->known_to == SCOPE_BLOCK) return piece->origin.block_id == thread->block->id;
+  return is_own(piece, thread);
 }
 
 static uint64_t filter_bit(Cell cell) { return UINT64_C(1) << granule_hash(cell, 6); }
@@ -130,17 +131,31 @@ void store_buffer_land_before(const Thread *thread, Cell cell) {
   }
 }
 
+bool store_buffer_forward(const Thread *thread, Cell cell, char *data) {
+  if (!may_follow_a_piece(thread, cell)) return false;
+  bool only_own_stores = true;
+  int covered = 0; /* a thread's pieces never overlap, for each lands those before it */
+  for (const Piece *piece = *bucket_of(cell, thread->block->launch->gpu); piece != NULL;
+       piece = piece->next_in_bucket) {
+    if (!comes_before(piece, thread, cell)) continue;
+    only_own_stores &= piece->reduce == NULL && is_own(piece, thread);
+    for (uint64_t byte = 0; byte < piece->cell.bytes; byte++) {
+      uint64_t at = piece->cell.key + byte - cell.key;
+      if (at >= cell.bytes) continue;
+      data[at] = (char)(piece->value >> 8 * byte);
+      covered++;
+    }
+  }
+  if (only_own_stores && covered == cell.bytes) return true;
+  if (covered > 0) store_buffer_land_before(thread, cell);
+  return false;
+}
+
 void store_buffer_add(Thread *thread, const Instruction *in, Cell cell, uint64_t value,
                       Reduce *reduce) {
   Launch *launch = thread->block->launch;
   store_buffer_land_before(thread, cell);
-  Piece issued = {.cell = cell,
-                  .value = value,
-                  .in = in,
-                  .reduce = reduce,
-                  .block = thread->block->id,
-                  .thread = thread->index,
-                  .gpu = launch->gpu};
+  Piece issued = {.cell = cell, .value = value, .origin = origin_of(thread, in), .reduce = reduce};
   if (choose(100) >= launch->delayed_percent) {
     apply(&issued);
     return;
@@ -163,19 +178,20 @@ static void release_ring(Ring *ring, Block *block, Scope scope) {
   for (Ring *link = ring->next, *next = NULL; link != ring; link = next) {
     next = link->next;
     Piece *piece = (Piece *)link;
-    bool at_home = piece->cell.gpu == piece->gpu && assumes(GPU_FENCE_LANDS_STORES);
+    bool at_home = piece->cell.gpu == piece->origin.gpu && assumes(GPU_FENCE_LANDS_STORES);
     if (scope == SCOPE_SYSTEM || (scope == SCOPE_GPU && at_home)) {
       land(piece);
     } else {
       piece->known_to = scope;
       ring_remove(link);
-      ring_add(scope == SCOPE_GPU ? gpu_ring(piece->gpu) : &block->in_flight, link);
+      ring_add(scope == SCOPE_GPU ? gpu_ring(piece->origin.gpu) : &block->in_flight, link);
     }
   }
 }
 
 void store_buffer_release(Thread *thread, Scope scope) {
   Block *block = thread->block;
+  if (scope == SCOPE_CLUSTER) scope = block->cluster->size > 1 ? SCOPE_GPU : SCOPE_BLOCK;
   if (scope > SCOPE_GPU) release_ring(gpu_ring(block->launch->gpu), block, scope);
   if (scope > SCOPE_BLOCK) release_ring(&block->in_flight, block, scope);
   release_ring(&thread->in_flight, block, scope);
@@ -186,7 +202,7 @@ static void land_chunk(Chunk *chunk) {
   Piece *end = chunk->pieces + chunk->count;
   for (const Piece *piece = chunk->pieces; piece < end; piece++) {
     if (piece->landed) continue;
-    __builtin_prefetch(bucket_of(piece->cell, piece->gpu));
+    __builtin_prefetch(bucket_of(piece->cell, piece->origin.gpu));
     __builtin_prefetch(piece->ring.next);
     __builtin_prefetch(piece->ring.previous);
     stale_reads_prefetch(piece->cell);
@@ -218,7 +234,7 @@ void store_buffer_lose(int gpu) {
   for (Batch *batch = batches; batch != NULL; batch = batch->later) {
     for (Chunk *chunk = batch->chunks; chunk != NULL; chunk = chunk->next) {
       for (Piece *piece = chunk->pieces; piece < chunk->pieces + chunk->count; piece++) {
-        if (piece->landed || piece->gpu != gpu) continue;
+        if (piece->landed || piece->origin.gpu != gpu) continue;
         withdraw(piece);
         if (choose(2) == 0) apply(piece);
       }

@@ -2,7 +2,8 @@
  *
  * A store is cut into pieces, each of which lands at a seeded later tick. Until then only some
  * threads are ordered after it: at first the writer, and after its fences its block or its GPU. An
- * access by one of those makes the piece land first. Everyone else sees what the home holds. */
+ * access by one of those makes the piece land first, but the writer's own load is forwarded from
+ * it. Everyone else sees what the home holds. */
 #ifndef SIM_MEMORY_STORE_BUFFER_H
 #define SIM_MEMORY_STORE_BUFFER_H
 
@@ -17,6 +18,10 @@ void store_buffer_add(Thread *thread, const Instruction *in, Cell cell, uint64_t
 
 /* Lands the pieces in cell that the thread's next access must come after. */
 void store_buffer_land_before(const Thread *thread, Cell cell);
+
+/* The same before a load, unless the thread's own stores cover the cell: then it gives their bytes,
+ * lands nothing and returns true. */
+bool store_buffer_forward(const Thread *thread, Cell cell, char *data);
 
 /* Orders what the thread is ordered after before its later accesses, for all threads in scope. */
 void store_buffer_release(Thread *thread, Scope scope);

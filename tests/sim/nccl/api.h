@@ -4,6 +4,7 @@
 #define SIM_NCCL_API_H
 
 #include <nccl.h>
+#include <pthread.h>
 
 #include "tests/sim/machine/host.h"
 #include "tests/sim/machine/stream.h"
@@ -37,13 +38,21 @@ struct ncclComm {
   bool blocking;
   ncclResult_t failure; /* sticky */
   Task *tasks;          /* those that wait for the other ranks, oldest first */
+  Task *job;            /* a non-blocking group's, until the caller has seen them finish */
+  bool polled;          /* since that job began */
+  bool revoked;         /* or aborted */
+  bool spoilt;          /* 2.28 has refused it GIN */
   Work *collective;     /* that its stream has reached */
+  uint64_t queued;      /* collectives, outside graphs */
+  pthread_t queuer;     /* of the last */
   uint64_t multicast_base;
   bool multicast_bound; /* once asked for, every later device communicator has it too */
   Window windows[MAX_WINDOWS];
   int window_cursor;
-  Proxy *proxy; /* once GIN is on */
-  bool leaving; /* it has begun to give up windows or signals */
+  int registrations; /* of ncclCommRegister */
+  GinReach gin;      /* what was first asked for: every later device communicator has GIN too */
+  uint64_t proxies;  /* that it has started */
+  bool leaving;      /* it has begun to give up windows or signals */
 };
 
 /* One rank's part in a collective host call. When every rank's is in, finish does them all. */
@@ -64,6 +73,16 @@ struct Task {
 
 /* Runs a task, at once or at the end of the caller's group, and returns what the call returns. */
 ncclResult_t nccl_submit(Task task);
+
+/* The same for a call that returns ncclSuccess while a non-blocking communicator's job runs. */
+ncclResult_t nccl_submit_quietly(Task task);
+
+/* Why the communicator takes no call now, or ncclSuccess. */
+ncclResult_t nccl_readiness(const Comm *comm);
+
+/* Stops the run if another thread's collective waits for the current GPU. An allocation may wait
+ * for that kernel, and then neither ends. */
+void nccl_check_allocation(const char *call);
 
 /* Unmaps what a communicator that is being destroyed still has. */
 void nccl_drop_windows(Comm *comm);

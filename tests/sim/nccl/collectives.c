@@ -74,6 +74,7 @@ static void require_alike(const Collective *first, const Collective *other, int 
 
 static bool advance_collective(Work *work) {
   Collective *own = (Collective *)work, *parts[MAX_GPUS] = {own};
+  if (own->comm->revoked) return true;
   if (own->done || own->comm->collective != NULL) return own->done;
   nccl_check(own->comm, own->call);
   own->comm->collective = work;
@@ -94,12 +95,15 @@ static bool advance_collective(Work *work) {
 static ncclResult_t submit(Collective part, cudaStream_t stream) {
   Comm *comm = part.comm;
   nccl_check(comm, part.call);
-  if (comm->failure != ncclSuccess) return comm->failure;
+  if (comm->revoked) return ncclInvalidUsage;
+  if (nccl_readiness(comm) != ncclSuccess) return nccl_readiness(comm);
   Stream *queue = stream_of(stream, comm->gpu);
   if (queue->gpu != comm->gpu) stop("%s on a stream of another GPU", part.call);
   Collective *queued = work_create(advance_collective, sizeof *queued);
   part.work = queued->work;
   *queued = part;
+  comm->queued += queue->capture == NULL;
+  comm->queuer = pthread_self();
   stream_submit(queue, &queued->work);
   return nccl_submit((Task){.call = part.call, .comm = comm});
 }

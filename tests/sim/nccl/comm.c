@@ -7,6 +7,8 @@
 static World **worlds; /* those that ranks are still joining */
 static int world_count;
 static uint64_t last_id;
+static Comm **live;
+static int live_count;
 
 static _Thread_local int group_depth;
 static _Thread_local Task *group;
@@ -51,16 +53,19 @@ static bool all_done(const void *first) {
   return true;
 }
 
+static ncclResult_t first_failure(const Task *task) {
+  while (task != NULL && task->result == ncclSuccess) task = task->next_in_group;
+  return task == NULL ? ncclSuccess : task->result;
+}
+
 static ncclResult_t run_group(void) {
   Task *first = group;
   group = NULL;
-  ncclResult_t result = ncclSuccess;
   bool blocking = true, several = false;
   for (Task *task = first; task != NULL; task = task->next_in_group) {
     blocking &= task->comm->blocking;
     several |= task->comm != first->comm;
     if (task->comm->failure != ncclSuccess) task->result = task->comm->failure;
-    if (result == ncclSuccess) result = task->result;
     task->done = task->finish == NULL || task->result != ncclSuccess;
     if (task->done) continue;
     Task **end = &task->comm->tasks;
@@ -68,23 +73,51 @@ static ncclResult_t run_group(void) {
     *end = task;
     barrier(task->comm->world);
   }
-  if (first != NULL) host_wait(all_done, first, first->call);
+  if (first != NULL && blocking) host_wait(all_done, first, first->call);
 
   /* A failure aborts every communicator of a group, and sticks to a non-blocking one. */
+  ncclResult_t result = first_failure(first);
   for (Task *task = first, *next = NULL; task != NULL; task = next) {
-    if (result != ncclSuccess && (several || !blocking)) task->comm->failure = result;
+    Comm *comm = task->comm;
+    if (result != ncclSuccess && (several || !blocking)) comm->failure = result;
     next = task->next_in_group;
-    free(task);
+    if (blocking) {
+      free(task);
+      continue;
+    }
+    if (comm->blocking) stop("a group holds blocking and non-blocking communicators");
+    task->next_in_group = comm->job;
+    comm->job = task;
+    comm->polled = false;
   }
   return blocking ? result : ncclInProgress;
 }
 
+static void end_job(Comm *comm) {
+  if (comm->failure == ncclSuccess) comm->failure = first_failure(comm->job);
+  while (comm->job != NULL) {
+    Task *task = comm->job;
+    comm->job = task->next_in_group;
+    free(task);
+  }
+}
+
+ncclResult_t nccl_readiness(const Comm *comm) {
+  return comm->job != NULL ? ncclInvalidArgument : comm->failure;
+}
+
 ncclResult_t nccl_submit(Task task) {
+  if (task.comm->job != NULL) return ncclInvalidArgument;
   Task **end = &group;
   while (*end != NULL) end = &(*end)->next_in_group;
   *end = allocate(sizeof task);
   **end = task;
   return group_depth > 0 ? ncclSuccess : run_group();
+}
+
+ncclResult_t nccl_submit_quietly(Task task) {
+  ncclResult_t result = nccl_submit(task);
+  return result == ncclInProgress ? ncclSuccess : result;
 }
 
 EXPORT ncclResult_t ncclGroupStart(void) {
@@ -102,6 +135,21 @@ EXPORT ncclResult_t ncclGroupEnd(void) {
 
 void nccl_check(const Comm *comm, const char *call) {
   if (comm == NULL || comm->world == NULL) stop("%s on a null or destroyed communicator", call);
+}
+
+void nccl_check_allocation(const char *call) {
+  for (int i = 0; i < live_count; i++) {
+    const Comm *own = live[i];
+    for (int rank = 0; own->gpu == current_gpu && rank < own->world->size; rank++) {
+      const Comm *peer = own->world->members[rank];
+      if (peer == NULL || peer->revoked || peer->queued <= own->queued) continue;
+      if (pthread_equal(peer->queuer, pthread_self())) continue;
+      stop(
+          "%s on GPU %d can deadlock with the collective that another thread has started for "
+          "rank %d: let the threads meet between the two",
+          call, own->gpu, rank);
+    }
+  }
 }
 
 EXPORT ncclResult_t ncclGetUniqueId(ncclUniqueId *uniqueId) {
@@ -143,6 +191,7 @@ static Comm *join(World *world, int rank, int gpu, bool blocking) {
   made->gpu = gpu;
   made->blocking = blocking;
   world->joined++;
+  *APPEND(live, live_count) = made;
   return world->members[rank] = made;
 }
 
@@ -204,28 +253,66 @@ EXPORT ncclResult_t ncclCommSplit(ncclComm_t comm, int color, int key, ncclComm_
   nccl_check(comm, __func__);
   if (newcomm == NULL) return ncclInvalidArgument;
   *newcomm = NULL;
-  return nccl_submit((Task){.call = __func__,
-                            .comm = comm,
-                            .finish = finish_split,
-                            .output = (void *)newcomm,
-                            .color = color,
-                            .key = key,
-                            .blocking = config == NULL ? comm->blocking : config->blocking != 0});
+  return nccl_submit_quietly(
+      (Task){.call = __func__,
+             .comm = comm,
+             .finish = finish_split,
+             .output = (void *)newcomm,
+             .color = color,
+             .key = key,
+             .blocking = config == NULL ? comm->blocking : config->blocking != 0});
+}
+
+/* Ends the communicator's kernels, and fails its calls that wait for other ranks. */
+static void revoke_work(Comm *comm) {
+  comm->revoked = true;
+  comm->collective = NULL;
+  for (; comm->tasks != NULL; comm->tasks = comm->tasks->next_of_comm) {
+    comm->tasks->result = ncclInternalError;
+    comm->tasks->done = true;
+  }
+}
+
+EXPORT ncclResult_t ncclCommRevoke(ncclComm_t comm, int revokeFlags) {
+  ENTER;
+  if (comm == NULL) return ncclSuccess;
+  nccl_check(comm, __func__);
+  if (revokeFlags != NCCL_REVOKE_DEFAULT || comm->revoked) return ncclInvalidArgument;
+  revoke_work(comm);
+  if (comm->blocking) return ncclSuccess;
+  end_job(comm);
+  return nccl_submit((Task){.call = __func__, .comm = comm});
+}
+
+static void free_comm(Comm *comm) {
+  comm->leaving = true;
+  proxy_stop(comm);
+  nccl_drop_windows(comm);
+  for (int i = live_count - 1; i >= 0; i--) {
+    if (live[i] == comm) live[i] = live[--live_count];
+  }
+  if (++comm->world->left == comm->world->size) free(comm->world);
+  comm->world = NULL; /* the rest stays, so that a later use can be named */
 }
 
 EXPORT ncclResult_t ncclCommDestroy(ncclComm_t comm) {
   ENTER;
   if (comm == NULL) return ncclSuccess;
   nccl_check(comm, __func__);
-  comm->leaving = true;
-  proxy_stop(comm);
-  nccl_drop_windows(comm);
-  if (++comm->world->left == comm->world->size) free(comm->world);
-  comm->world = NULL; /* the rest stays, so that a later use can be named */
+  if (comm->job != NULL) return ncclInvalidArgument;
+  free_comm(comm);
   return ncclSuccess;
 }
 
-EXPORT ncclResult_t ncclCommAbort(ncclComm_t comm) { return ncclCommDestroy(comm); }
+EXPORT ncclResult_t ncclCommAbort(ncclComm_t comm) {
+  ENTER;
+  if (comm == NULL) return ncclSuccess;
+  nccl_check(comm, __func__);
+  revoke_work(comm);
+  end_job(comm);
+  free_comm(comm);
+  return ncclSuccess;
+}
 
 EXPORT ncclResult_t ncclCommFinalize(ncclComm_t comm) {
   ENTER;
@@ -233,27 +320,36 @@ EXPORT ncclResult_t ncclCommFinalize(ncclComm_t comm) {
   return nccl_submit((Task){.call = __func__, .comm = comm});
 }
 
+static ncclResult_t tell(const Comm *comm, int value, int *answer) {
+  ncclResult_t result = nccl_readiness(comm);
+  if (result == ncclSuccess) *answer = value;
+  return result;
+}
+
 EXPORT ncclResult_t ncclCommCount(ncclComm_t comm, int *count) {
+  ENTER;
   nccl_check(comm, __func__);
-  *count = comm->world->size;
-  return ncclSuccess;
+  return tell(comm, comm->world->size, count);
 }
 
 EXPORT ncclResult_t ncclCommUserRank(ncclComm_t comm, int *rank) {
+  ENTER;
   nccl_check(comm, __func__);
-  *rank = comm->rank;
-  return ncclSuccess;
+  return tell(comm, comm->rank, rank);
 }
 
 EXPORT ncclResult_t ncclCommCuDevice(ncclComm_t comm, int *device) {
+  ENTER;
   nccl_check(comm, __func__);
-  *device = comm->gpu;
-  return ncclSuccess;
+  return tell(comm, comm->gpu, device);
 }
 
+/* A job never ends before its first poll, so a caller that does not wait for it always fails. */
 EXPORT ncclResult_t ncclCommGetAsyncError(ncclComm_t comm, ncclResult_t *asyncError) {
   ENTER;
   nccl_check(comm, __func__);
-  *asyncError = comm->failure;
+  if (comm->polled && all_done(comm->job)) end_job(comm);
+  comm->polled = true;
+  *asyncError = comm->job != NULL ? ncclInProgress : comm->failure;
   return ncclSuccess;
 }

@@ -9,7 +9,6 @@
 #include "tests/sim/words.h"
 
 #define MAX_PIECES 8
-#define NO_BLOCK 0
 
 struct Transfer {
   Put put;
@@ -17,7 +16,7 @@ struct Transfer {
   Transfer *next;
   uint32_t delayed_percent; /* of its events */
   int unread, unlanded;     /* pieces */
-  bool covered;             /* it and all before it have landed */
+  bool covered;             /* all that its signal waits for has landed */
   bool signalled, completed, consumed;
 };
 
@@ -78,7 +77,7 @@ static void write_home(Home home, const char *data, uint64_t bytes, const Put *p
   for (uint64_t at = 0; at < bytes; at += cell.bytes) {
     cell.bytes = GRANULE;
     while (cell.key % cell.bytes != 0 || cell.bytes > bytes - at) cell.bytes /= 2;
-    stale_reads_write(cell, read_word(data + at, cell.bytes), NO_BLOCK, false);
+    stale_reads_write(cell, read_word(data + at, cell.bytes), &NETWORK_ORIGIN, false);
     cell.at += cell.bytes;
     cell.key += cell.bytes;
   }
@@ -109,11 +108,21 @@ static void complete(const Event *event) {
   settle(transfer->route);
 }
 
+static void cover(Transfer *transfer) {
+  if (!transfer->covered) schedule((Event){.happen = raise_signal, .transfer = transfer});
+  transfer->covered = true;
+}
+
+static void note_landing(Transfer *transfer) {
+  if (transfer->put.is_weak && transfer->unlanded == 0) cover(transfer);
+  settle(transfer->route);
+}
+
 static void land_piece(const Event *event) {
   Transfer *transfer = event->transfer;
   const Put *put = &transfer->put;
   write_home(home_at(put->destination, event->start), event->data, event->bytes, put, 1);
-  if (--transfer->unlanded == 0) settle(transfer->route);
+  if (--transfer->unlanded == 0) note_landing(transfer);
 }
 
 /* It reads the home, and so misses every store that is still in flight. */
@@ -130,10 +139,7 @@ static void read_piece(const Event *event) {
 
 /* Does what waited for the earlier puts of the route, and forgets those that are over. */
 static void settle(Route *route) {
-  for (Transfer *t = route->head; t != NULL && t->unlanded == 0; t = t->next) {
-    if (!t->covered) schedule((Event){.happen = raise_signal, .transfer = t});
-    t->covered = true;
-  }
+  for (Transfer *t = route->head; t != NULL && t->unlanded == 0; t = t->next) cover(t);
   for (Transfer *t = route->head; t != NULL && t->completed; t = t->next) {
     if (!t->consumed) add_to(route->consumed, sizeof(uint32_t), 1, &t->put, 2);
     t->consumed = true;
@@ -161,7 +167,7 @@ void network_send(Route *route, const Put *put) {
     schedule((Event){read_piece, transfer, start, bytes, NULL, 0, 0});
   }
   if (put->bytes == 0) schedule((Event){.happen = complete, .transfer = transfer});
-  settle(route);
+  note_landing(transfer);
 }
 
 /* A route outlives either end by a seeded while, or not at all. */

@@ -2,7 +2,7 @@
  *
  * A put is cut into pieces. Each is read from the source at a seeded tick, and lands at a later
  * one. The put completes once all have been read, whether or not they have landed. Its signal waits
- * for its own pieces and those of the earlier puts on its route, and for nothing else. */
+ * for its own pieces and, unless it is weak, those of the earlier puts on its route. */
 #ifndef SIM_NCCL_NETWORK_H
 #define SIM_NCCL_NETWORK_H
 
@@ -15,6 +15,7 @@ typedef struct {
   uint64_t bytes, value;
   Home signal, counter; /* 64 bits each, or no allocation */
   uint64_t increment;   /* of the signal */
+  bool is_weak;         /* the signal */
   uint64_t step;        /* with --report: of the launch that posted it */
   Depth depth;
 } Put;

@@ -6,11 +6,7 @@
 #include <nccl_device.h>
 #pragma GCC visibility pop
 
-// From 2.29.7 contexts, signals and descriptors are laid out in other ways.
-#define SERVES_GIN (NCCL_VERSION_CODE < 22907)
-#if SERVES_GIN
 #include <nccl_device/gin/proxy/gin_proxy_device_host_common.h>
-#endif
 
 #include <algorithm>
 #include <cstring>
@@ -43,53 +39,112 @@ uint64_t Reserve(Requirements &found, uint64_t bytes, uint64_t alignment = 1) {
   return start;
 }
 
-#if SERVES_GIN
-static_assert(GIN_CONTEXTS == NCCL_GIN_MAX_CONTEXTS);
 static_assert(DESCRIPTOR_BYTES == sizeof(ncclGinProxyGfd_t));
 
-// An epoch for each barrier and context.
-uint64_t GinBarrierBytes(int barriers) { return uint64_t{4} * GIN_CONTEXTS * barriers; }
+#if GIN_TAKES_CONNECTION_TYPE
+// A barrier has a signal for each rank of its team, and no memory.
+int GinBarrierSignals(int barriers, int ranks) { return barriers * ranks; }
+uint64_t GinBarrierBytes(int) { return 0; }
 
-void ReadGinRequirements(const ncclDevCommRequirements &asked, Membership self,
-                         Requirements &found) {
-  if (NCCL_VERSION_CODE < 22900) found.gin |= self.lsa_size < self.ranks;
-  int barriers = std::max(asked.barrierCount, asked.railGinBarrierCount);
-  found.rail_barrier_signal = found.signals;
-  found.signals += barriers;
-  if (found.signals == 0) return;
-  found.rail_barrier_offset = Reserve(found, GinBarrierBytes(barriers));
-  found.shadows_offset = Reserve(found, sizeof(uint64_t) * GIN_CONTEXTS * found.signals);
+void ReadConnection(const ncclDevCommRequirements &asked, Membership, Requirements &found) {
+  ncclGinConnectionType_t type =
+      asked.ginForceEnable ? NCCL_GIN_CONNECTION_FULL : asked.ginConnectionType;
+  if (type == NCCL_GIN_CONNECTION_FULL) {
+    found.gin = GIN_TO_ALL;
+  } else if (type == NCCL_GIN_CONNECTION_RAIL) {
+    found.gin = GIN_TO_RAIL;
+  } else if (type != NCCL_GIN_CONNECTION_NONE) {
+    found.unsupported = "this ginConnectionType";
+  } else {
+    found.unconnected = found.signals != 0 || found.counters != 0 || asked.barrierCount != 0 ||
+                        asked.railGinBarrierCount != 0;
+  }
+  found.contexts = std::max(asked.ginContextCount, 1);
+#if !GIN_SHARES_CONTEXTS
+  if (asked.barrierCount != 0) found.unsupported = "barrierCount";
+  if (asked.worldGinBarrierCount != 0) found.unsupported = "worldGinBarrierCount";
+#endif
 }
 
-void FillGin(ncclDevComm &filled, Placement resources, const Requirements &asked,
-             const GinShare &gin) {
-  filled.railGinBarrier.signal0 = asked.rail_barrier_signal;
-  filled.railGinBarrier.bufHandle = asked.rail_barrier_offset / kResourceUnit;
-  filled.ginContextCount = gin.contexts;
+// All contexts lie on one connection.
+void FillContexts(ncclDevComm &filled, [[maybe_unused]] const Requirements &asked,
+                  const GinShare &gin) {
+  filled.ginConnectionCount = gin.contexts == 0 ? 0 : 1;
+  filled.ginNetDeviceTypes[0] = NCCL_NET_DEVICE_GIN_PROXY;
+  Point(filled.ginHandles[0], gin.handle);
+#if GIN_TRIES_EACH_BACK_END
+  filled.ginConnectionStride = 1;
+  filled.ginConnectionStride_rcp32 = nccl::utility::idivRcp32(1);
+  filled.ginContextStride = asked.gin == GIN_TO_RAIL ? filled.lsaSize : 1;
+#elif GIN_HAS_WEAK_SIGNALS
+  filled.ginContextsRailed = asked.gin == GIN_TO_RAIL;
+#elif GIN_SHARES_CONTEXTS
+  filled.ginIsRailed = asked.gin == GIN_TO_RAIL;
+#endif
+}
+#else
+static_assert(GIN_CONTEXTS == NCCL_GIN_MAX_CONTEXTS);
+
+// A barrier has one signal, and an epoch for each context.
+int GinBarrierSignals(int barriers, int) { return barriers; }
+uint64_t GinBarrierBytes(int barriers) { return uint64_t{4} * GIN_CONTEXTS * barriers; }
+
+void ReadConnection(const ncclDevCommRequirements &asked, Membership self, Requirements &found) {
+  bool wanted = asked.ginForceEnable || asked.ginSignalCount != 0 || asked.ginCounterCount != 0;
+  wanted |= NCCL_VERSION_CODE < 22900 ? self.lsa_size < self.ranks
+                                      : found.signals != 0 || found.counters != 0;
+  found.gin = wanted ? GIN_TO_ALL : GIN_TO_NONE;
+  found.contexts = GIN_CONTEXTS;
+}
+
+void FillContexts(ncclDevComm &filled, const Requirements &, const GinShare &gin) {
   for (int i = 0; i < gin.contexts; i++) {
 #if NCCL_VERSION_CODE < 22900
     filled.ginTypes[i] = NCCL_NET_DEVICE_GIN_PROXY;
 #else
     filled.ginNetDeviceTypes[i] = NCCL_NET_DEVICE_GIN_PROXY;
 #endif
-    Point(filled.ginHandles[i], gin.handles[i]);
+    Point(filled.ginHandles[i], gin.handle + i * sizeof(ncclGinProxyGpuCtx_t));
   }
-  filled.ginSignalBase = gin.ids[GIN_SIGNALS].first;
+}
+#endif
+
+void ReadGinRequirements(const ncclDevCommRequirements &asked, Membership self,
+                         Requirements &found) {
+  ReadConnection(asked, self, found);
+#if GIN_HAS_WEAK_SIGNALS
+  found.strong_signals = asked.ginStrongSignalsRequired;
+#else
+  found.strong_signals = true;
+#endif
+  int barriers = std::max(asked.barrierCount, asked.railGinBarrierCount);
+  found.rail_barrier_signal = found.signals;
+  found.signals += GinBarrierSignals(barriers, self.ranks / self.lsa_size);
+  if (found.signals == 0) return;
+  found.rail_barrier_offset = Reserve(found, GinBarrierBytes(barriers));
+  found.shadows_offset = Reserve(found, sizeof(uint64_t) * found.contexts * found.signals);
+}
+
+void FillGin(ncclDevComm &filled, Placement resources, const Requirements &asked,
+             const GinShare &gin) {
+  FillContexts(filled, asked, gin);
+  filled.ginContextCount = gin.contexts;
   filled.ginSignalCount = static_cast<int>(gin.ids[GIN_SIGNALS].count);
-  filled.ginCounterBase = gin.ids[GIN_COUNTERS].first;
   filled.ginCounterCount = static_cast<int>(gin.ids[GIN_COUNTERS].count);
   Point(filled.ginSignalShadows,
         resources.base + filled.lsaRank * resources.stride + asked.shadows_offset);
-}
-#else
-void ReadGinRequirements(const ncclDevCommRequirements &asked, Membership, Requirements &found) {
-  found.gin |= asked.ginConnectionType != NCCL_GIN_CONNECTION_NONE;
-  found.gin |= asked.barrierCount != 0 || asked.railGinBarrierCount != 0;
-  if (found.gin) found.unsupported = "GIN after NCCL 2.29.3";
-}
-
-void FillGin(ncclDevComm &, Placement, const Requirements &, const GinShare &) {}
+  filled.railGinBarrier.signal0 = asked.rail_barrier_signal;
+#if !GIN_TAKES_CONNECTION_TYPE
+  filled.railGinBarrier.bufHandle = asked.rail_barrier_offset / kResourceUnit;
 #endif
+#if GIN_SHARES_CONTEXTS
+  filled.ginSignalBase = gin.ids[GIN_SIGNALS].first;
+  filled.ginCounterBase = gin.ids[GIN_COUNTERS].first;
+#endif
+#if GIN_HAS_WEAK_SIGNALS
+  filled.ginStrongLegacySignals = asked.strong_signals;
+#endif
+}
 
 }  // namespace
 
@@ -119,19 +174,19 @@ ncclResult_t ncclLsaBarrierCreateRequirement(ncclTeam_t team, int nBarriers,
   return ncclSuccess;
 }
 
-#if SERVES_GIN
-ncclResult_t ncclGinBarrierCreateRequirement(ncclComm_t, ncclTeam_t, int nBarriers,
+ncclResult_t ncclGinBarrierCreateRequirement(ncclComm_t, ncclTeam_t team, int nBarriers,
                                              ncclGinBarrierHandle_t *outHandle,
                                              ncclDevResourceRequirements_t *outReq) {
   *outReq = {};
+#if !GIN_TAKES_CONNECTION_TYPE
   outReq->bufferAlign = 4;
   outReq->bufferSize = GinBarrierBytes(nBarriers);
   outReq->outBufferHandle = &outHandle->bufHandle;
-  outReq->ginSignalCount = nBarriers;
+#endif
+  outReq->ginSignalCount = GinBarrierSignals(nBarriers, team.nRanks);
   outReq->outGinSignalStart = &outHandle->signal0;
   return ncclSuccess;
 }
-#endif
 }
 
 size_t nccl_window_bytes() { return sizeof(ncclWindow_vidmem); }
@@ -141,8 +196,13 @@ void nccl_fill_window(void *window, Membership self, Placement where) {
   Place(filled, where);
   filled.worldRank = self.rank;
   filled.lsaRank = self.rank % self.lsa_size;
-#if SERVES_GIN
+#if GIN_TRIES_EACH_BACK_END
+  for (ncclGinWindow_t &handle : filled.ginWinsDefaultBackend) Point(handle, where.gin_handle);
+#else
   for (ncclGinWindow_t &handle : filled.ginWins) Point(handle, where.gin_handle);
+#endif
+#if !GIN_SHARES_CONTEXTS
+  filled.numSegments = 1;
 #endif
   std::memcpy(window, &filled, sizeof filled);
 }
@@ -159,7 +219,6 @@ Requirements nccl_read_requirements(const void *requirements, Membership self) {
   found.resource_bytes = BarrierBytes(found.barriers, self.lsa_size);
   found.signals = asked.ginSignalCount;
   found.counters = asked.ginCounterCount;
-  found.gin = asked.ginForceEnable || found.signals != 0 || found.counters != 0;
   for (const auto *item = asked.resourceRequirementsList; item != nullptr; item = item->next) {
     uint64_t start = Reserve(found, item->bufferSize, item->bufferAlign);
     if (item->outBufferHandle != nullptr) *item->outBufferHandle = start / kResourceUnit;
@@ -168,7 +227,6 @@ Requirements nccl_read_requirements(const void *requirements, Membership self) {
     found.signals += item->ginSignalCount;
     found.counters += item->ginCounterCount;
   }
-  if (NCCL_VERSION_CODE >= 22900) found.gin |= found.signals != 0 || found.counters != 0;
   ReadGinRequirements(asked, self, found);
   if (asked.teamRequirementsList != nullptr) found.unsupported = "teamRequirementsList";
   return found;
@@ -195,12 +253,16 @@ void *nccl_resource_window(const void *device_comm) {
   return static_cast<const ncclDevComm *>(device_comm)->resourceWindow;
 }
 
-#if SERVES_GIN
 GinShare nccl_gin_share(const void *device_comm) {
   const auto &comm = *static_cast<const ncclDevComm *>(device_comm);
   GinShare share{};
-  share.ids[GIN_SIGNALS] = {comm.ginSignalBase, static_cast<uint32_t>(comm.ginSignalCount)};
-  share.ids[GIN_COUNTERS] = {comm.ginCounterBase, static_cast<uint32_t>(comm.ginCounterCount)};
+  share.handle = reinterpret_cast<uint64_t>(comm.ginHandles[0]);
+  share.ids[GIN_SIGNALS].count = comm.ginSignalCount;
+  share.ids[GIN_COUNTERS].count = comm.ginCounterCount;
+#if GIN_SHARES_CONTEXTS
+  share.ids[GIN_SIGNALS].first = comm.ginSignalBase;
+  share.ids[GIN_COUNTERS].first = comm.ginCounterBase;
+#endif
   return share;
 }
 
@@ -215,6 +277,11 @@ void nccl_fill_gin_context(void *context, GinContext at) {
   Point(filled.cis, at.consumed);
   Point(filled.signals, at.signals);
   Point(filled.counters, at.counters);
+#if GIN_HAS_WEAK_SIGNALS
+  Point(filled.signalOffsets, at.signal_offsets);
+  Point(filled.lastIssuedGet, at.gets);
+  filled.lastVisibleGet = filled.lastIssuedGet + at.ranks;
+#endif
   std::memcpy(context, &filled, sizeof filled);
 }
 
@@ -227,9 +294,18 @@ Descriptor nccl_read_descriptor(const void *words) {
   const auto &signal = word[ncclGinProxyGfdSignalVal].signalVal;
   Descriptor d{};
   d.whole = std::all_of(std::begin(word), std::end(word), [](auto w) { return w.flag.v != 0; });
-  d.is_inline = (header.op & ncclGinProxyOpWithInline) != 0;
-  d.signals = (header.op & (ncclGinProxyOpWithSignalInc | ncclGinProxyOpWithSignalAdd)) != 0;
-  d.counts = (header.op & ncclGinProxyOpWithCounter) != 0;
+#if GIN_SHARES_CONTEXTS
+  unsigned op = header.op;
+#else
+  unsigned op = word[ncclGinProxyGfdHeaderExt].headerExt.op;
+#endif
+  d.is_put = (op & ncclGinProxyOpPut) != 0;
+  d.is_inline = (op & ncclGinProxyOpWithInline) != 0;
+  d.signals = (op & (ncclGinProxyOpWithSignalInc | ncclGinProxyOpWithSignalAdd)) != 0;
+  d.counts = (op & ncclGinProxyOpWithCounter) != 0;
+#if GIN_HAS_WEAK_SIGNALS
+  d.is_weak = signal.isStrongSignal == 0;
+#endif
   d.bytes = header.size;
   d.value = low.inlineValLow | uint64_t{low.inlineValLow2} << 32 |
             uint64_t{word[ncclGinProxyGfdInlineHigh].inlineHigh.inlineValHigh} << 48;
@@ -243,13 +319,6 @@ Descriptor nccl_read_descriptor(const void *words) {
                 uint64_t{signal.signalValHigh} << 32;
   return d;
 }
-#else
-// No device communicator has GIN, so no proxy is started.
-GinShare nccl_gin_share(const void *) { return {}; }
-size_t nccl_gin_context_bytes() { return 0; }
-void nccl_fill_gin_context(void *, GinContext) {}
-Descriptor nccl_read_descriptor(const void *) { return {}; }
-#endif
 
 bool nccl_fill_properties([[maybe_unused]] void *properties, [[maybe_unused]] Membership self) {
 #ifdef NCCL_COMM_PROPERTIES_INITIALIZER
@@ -258,10 +327,16 @@ bool nccl_fill_properties([[maybe_unused]] void *properties, [[maybe_unused]] Me
   filled.rank = self.rank;
   filled.nRanks = self.ranks;
   filled.cudaDev = filled.nvmlDev = self.gpu;
-  filled.deviceApiSupport = self.symmetric;
+  filled.deviceApiSupport = self.symmetric && !(self.withholds_gin && self.lsa_size < self.ranks);
   filled.multimemSupport = self.multicast;
-  filled.ginType = self.gin ? NCCL_GIN_TYPE_PROXY : NCCL_GIN_TYPE_NONE;
-#if !SERVES_GIN
+  filled.ginType = self.gin && !self.withholds_gin ? NCCL_GIN_TYPE_PROXY : NCCL_GIN_TYPE_NONE;
+#if GIN_TRIES_EACH_BACK_END
+  if (self.gin && !self.strong_signals) filled.ginType = NCCL_GIN_TYPE_EFA_GDA;
+  filled.ginSupport[filled.ginType] = self.gin;
+  filled.ginConnectionType = self.gin ? NCCL_GIN_CONNECTION_FULL : NCCL_GIN_CONNECTION_NONE;
+  filled.ginMinStride = 1;
+#endif
+#if GIN_TAKES_CONNECTION_TYPE
   filled.railedGinType = filled.ginType;
   filled.nLsaTeams = self.ranks / self.lsa_size;
 #endif

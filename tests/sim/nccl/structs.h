@@ -13,13 +13,25 @@ extern "C" {
 
 typedef struct {
   int rank, ranks, lsa_size, gpu;
-  bool symmetric, multicast, gin;
+  bool symmetric, multicast, gin, strong_signals;
+  bool withholds_gin; /* the library that is reported does, from a program with these headers */
 } Membership;
+
+/* The releases in which GIN changed. Include nccl.h to use these. */
+#define GIN_TAKES_CONNECTION_TYPE (NCCL_VERSION_CODE >= 22907)
+#define GIN_SHARES_CONTEXTS (NCCL_VERSION_CODE < 23000) /* between device communicators */
+#define GIN_HAS_WEAK_SIGNALS (NCCL_VERSION_CODE >= 23005)
+#define GIN_TRIES_EACH_BACK_END (NCCL_VERSION_CODE >= 23100)
+
+/* The peers that GIN connects a rank to. */
+typedef enum { GIN_TO_NONE, GIN_TO_RAIL, GIN_TO_ALL } GinReach;
 
 typedef struct {
   bool initialised; /* as this version demands */
-  bool multimem, gin;
-  int barriers;
+  bool multimem, strong_signals;
+  GinReach gin;
+  bool unconnected; /* it asks for signals or counters, and for no connection */
+  int barriers, contexts;
   uint32_t signals, counters;
   uint32_t rail_barrier_signal;
   uint64_t rail_barrier_offset, shadows_offset; /* in the resources */
@@ -32,8 +44,8 @@ typedef struct {
   uint64_t handle, base, stride, multicast_offset, gin_handle;
 } Placement;
 
-#define GIN_CONTEXTS 4
-#define DESCRIPTOR_BYTES 64
+#define GIN_CONTEXTS 4 /* by default */
+#define DESCRIPTOR_BYTES (NCCL_VERSION_CODE < 23000 ? 64 : 128)
 
 typedef enum { GIN_SIGNALS, GIN_COUNTERS } GinPool;
 
@@ -43,22 +55,25 @@ typedef struct {
 
 /* What a device communicator has of its communicator's GIN. */
 typedef struct {
-  int contexts; /* 0 without GIN */
-  uint64_t handles[GIN_CONTEXTS];
-  IdRange ids[2]; /* by GinPool */
+  int contexts;    /* 0 without GIN */
+  uint64_t handle; /* of the array of contexts */
+  IdRange ids[2];  /* by GinPool */
 } GinShare;
 
 /* Where a kernel finds the parts of one context of the proxy. */
 typedef struct {
   int ranks;
   uint32_t slots; /* in each peer's ring */
-  uint64_t handle, rings, produced, consumed, signals, counters;
+  uint64_t rings, produced, consumed, signals, counters;
+  uint64_t signal_offsets; /* what each signal stood at when it was reset */
+  uint64_t gets;           /* two indices for each peer, which a flush reads */
 } GinContext;
 
 /* What a kernel asks of the proxy. */
 typedef struct {
-  bool whole; /* every word has its valid bit */
-  bool is_inline, signals, counts;
+  bool whole;  /* every word has its valid bit */
+  bool is_put; /* and no get, or signal at an address */
+  bool is_inline, signals, is_weak, counts;
   uint64_t bytes, value;
   uint64_t source_window, source_offset, destination_window, destination_offset;
   uint32_t signal, counter;
@@ -75,7 +90,7 @@ void nccl_fill_device_comm(void *device_comm, Membership self, uint64_t multicas
                            Placement resources, Requirements asked, GinShare gin);
 void *nccl_resource_window(const void *device_comm);
 
-/* The ids, and no more, of a device communicator's share. */
+/* What tells a device communicator's share from the others: its handle and its ids. */
 GinShare nccl_gin_share(const void *device_comm);
 
 size_t nccl_gin_context_bytes(void);

@@ -26,12 +26,20 @@ static int lsa_size(const World *world) {
   return size;
 }
 
+/* 2.29.7 has no GIN for a program built with an earlier 2.29, and 2.30 none for any 2.29. */
+static bool withholds_gin(void) {
+  if (NCCL_VERSION_CODE < 22900 || NCCL_VERSION_CODE >= 23000) return false;
+  return options()->nccl_version >= (GIN_TAKES_CONNECTION_TYPE ? 23000 : 22907);
+}
+
 Membership nccl_membership(const Comm *comm) {
   Membership self = {.rank = comm->rank,
                      .ranks = comm->world->size,
                      .lsa_size = lsa_size(comm->world),
                      .gpu = comm->gpu,
-                     .gin = !options()->no_gin};
+                     .gin = !options()->no_gin,
+                     .strong_signals = !(GIN_HAS_WEAK_SIGNALS && options()->no_strong_signals),
+                     .withholds_gin = withholds_gin()};
   bool cut_off = NCCL_VERSION_CODE >= 22900 && self.lsa_size < self.ranks && !self.gin;
   self.symmetric = !options()->no_symmetric && !cut_off;
   self.multicast = !options()->no_multicast && reported_arch(comm->gpu) >= 90 && self.lsa_size > 1;
@@ -41,6 +49,7 @@ Membership nccl_membership(const Comm *comm) {
 EXPORT ncclResult_t ncclCommQueryProperties(ncclComm_t comm, void *properties) {
   ENTER;
   nccl_check(comm, __func__);
+  if (nccl_readiness(comm) != ncclSuccess) return nccl_readiness(comm);
   return nccl_fill_properties(properties, nccl_membership(comm)) ? ncclSuccess : ncclInvalidUsage;
 }
 

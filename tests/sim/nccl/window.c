@@ -16,6 +16,7 @@ static uint64_t multicast_base(Comm *comm) {
 EXPORT ncclResult_t ncclMemAlloc(void **ptr, size_t size) {
   ENTER;
   if (size == 0) return ncclInvalidArgument;
+  nccl_check_allocation(__func__);
   uint64_t address = options()->gpus == 0 ? 0 : memory_allocate(current_gpu, size, "ncclMemAlloc");
   if (address == 0) return ncclUnhandledCudaError;
   *ptr = (void *)(uintptr_t)address;
@@ -29,6 +30,26 @@ EXPORT ncclResult_t ncclMemFree(void *ptr) {
   if (ptr != NULL && !memory_free((uintptr_t)ptr, "ncclMemAlloc")) {
     stop("ncclMemFree of %p, which is no live result of ncclMemAlloc", ptr);
   }
+  return ncclSuccess;
+}
+
+/* Registration only speeds up NCCL's own kernels, so the handle holds nothing. */
+EXPORT ncclResult_t ncclCommRegister(ncclComm_t comm, void *buff, size_t size, void **handle) {
+  ENTER;
+  nccl_check(comm, __func__);
+  if (nccl_readiness(comm) != ncclSuccess) return nccl_readiness(comm);
+  memory_for_host((uintptr_t)buff, size, __func__);
+  comm->registrations++;
+  *handle = &comm->registrations;
+  return ncclSuccess;
+}
+
+EXPORT ncclResult_t ncclCommDeregister(ncclComm_t comm, void *handle) {
+  ENTER;
+  nccl_check(comm, __func__);
+  if (handle == NULL) return ncclSuccess;
+  if (handle != &comm->registrations || comm->registrations == 0) return ncclInvalidUsage;
+  comm->registrations--;
   return ncclSuccess;
 }
 
@@ -134,7 +155,7 @@ EXPORT ncclResult_t ncclCommWindowRegister(ncclComm_t comm, void *buff, size_t s
       multicast_base(comm);
       *win = (ncclWindow_t)(uintptr_t)add_window(comm)->handle;
     }
-    return nccl_submit(task);
+    return nccl_submit_quietly(task);
   }
 
   int gpu = -1;
@@ -143,8 +164,9 @@ EXPORT ncclResult_t ncclCommWindowRegister(ncclComm_t comm, void *buff, size_t s
       task.home.start % NCCL_WIN_REQUIRED_ALIGNMENT != 0) {
     task.result = ncclInvalidArgument;
   }
+  if (comm->revoked || comm->spoilt) task.result = ncclInvalidUsage;
   task.finish = finish_register;
-  return nccl_submit(task);
+  return nccl_submit_quietly(task);
 }
 
 EXPORT ncclResult_t ncclCommWindowDeregister(ncclComm_t comm, ncclWindow_t win) {
@@ -186,9 +208,7 @@ static void finish_device_comm(Task *const *tasks, int count) {
     }
     task->comm->multicast_bound |= task->asked.multimem;
     GinShare gin = {0};
-    if (task->comm->proxy != NULL || (task->asked.gin && !options()->no_gin)) {
-      gin = proxy_share(task->comm, task->asked.signals, task->asked.counters);
-    }
+    if (task->comm->gin != GIN_TO_NONE) gin = proxy_share(task->comm, &task->asked);
     nccl_fill_device_comm(task->output, nccl_membership(task->comm),
                           task->comm->multicast_bound ? multicast_base(task->comm) : 0, where,
                           task->asked, gin);
@@ -198,7 +218,26 @@ static void finish_device_comm(Task *const *tasks, int count) {
 /* What becomes of a request for GIN where there is none. Early 2.29 goes on without it. */
 static ncclResult_t without_gin(ncclResult_t otherwise) {
   if (NCCL_VERSION_CODE < 22900) return ncclInvalidUsage;
-  return NCCL_VERSION_CODE < 22907 ? otherwise : ncclInvalidArgument;
+  return GIN_TAKES_CONNECTION_TYPE ? ncclInvalidArgument : otherwise;
+}
+
+/* Turns GIN on if that is asked for. It stays on even if the request then fails. */
+static ncclResult_t connect_gin(Comm *comm, Membership self, const Requirements *asked,
+                                ncclResult_t otherwise) {
+  if (asked->unconnected) return ncclInvalidArgument;
+  if (asked->gin != GIN_TO_NONE) {
+    if (self.withholds_gin) return ncclInvalidUsage;
+    if (!self.gin) {
+      if (comm->spoilt) stop("ncclDevCommCreate: NCCL 2.28 crashes if it is refused GIN twice");
+      comm->spoilt = NCCL_VERSION_CODE < 22900;
+      return without_gin(otherwise);
+    }
+    if (comm->gin == GIN_TO_NONE) comm->gin = asked->gin;
+    if (GIN_SHARES_CONTEXTS && asked->gin > comm->gin) return ncclInvalidArgument;
+  }
+  bool too_weak = comm->gin != GIN_TO_NONE && asked->strong_signals && !self.strong_signals;
+  if (otherwise != ncclSuccess || !too_weak) return otherwise;
+  return GIN_TRIES_EACH_BACK_END ? ncclInternalError : ncclInvalidUsage;
 }
 
 EXPORT ncclResult_t ncclDevCommCreate(ncclComm_t comm, const void *requirements,
@@ -209,17 +248,18 @@ EXPORT ncclResult_t ncclDevCommCreate(ncclComm_t comm, const void *requirements,
   Requirements asked = nccl_read_requirements(requirements, self);
   if (!asked.initialised || !self.symmetric) return ncclInvalidUsage;
   ncclResult_t result = asked.multimem && !self.multicast ? ncclInvalidArgument : ncclSuccess;
-  if (asked.gin && !self.gin) result = without_gin(result);
+  result = connect_gin(comm, self, &asked, result);
+  if (comm->revoked) result = ncclInvalidUsage;
   if (result == ncclSuccess && asked.unsupported != NULL) {
     stop("ncclDevCommCreate: %s is not simulated", asked.unsupported);
   }
-  return nccl_submit((Task){.call = __func__,
-                            .comm = comm,
-                            .finish = finish_device_comm,
-                            .output = device_comm,
-                            .bytes = asked.resource_bytes,
-                            .asked = asked,
-                            .result = result});
+  return nccl_submit_quietly((Task){.call = __func__,
+                                    .comm = comm,
+                                    .finish = finish_device_comm,
+                                    .output = device_comm,
+                                    .bytes = asked.resource_bytes,
+                                    .asked = asked,
+                                    .result = result});
 }
 
 static void release_gin(Comm *comm, const void *device_comm) {

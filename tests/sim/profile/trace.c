@@ -22,7 +22,7 @@ typedef struct {
 typedef struct {
   uint64_t address;
   Depth operands; /* of the first attempt, since later ones may be guarded by its result */
-  Depth received; /* its result, if that was written in this step */
+  Depth received; /* the earliest that it could have seen its value, if this step wrote that */
   Progress before;
   bool undone; /* with an earlier load of the same loop */
 } Attempt;
@@ -79,6 +79,8 @@ void trace_finish(Block *block) {
   free(block->shared_depths);
 }
 
+Depth *trace_depths(const Thread *thread) { return thread->trace->registers; }
+
 static void set_results(Trace *trace, const Instruction *in, Depth depth) {
   for (int k = 0; k < in->results; k++) trace->registers[in->operand[k]] = depth;
 }
@@ -123,17 +125,9 @@ typedef struct {
   bool to_peer; /* and not for the host */
 } Access;
 
-static Space space_of(const Instruction *in, uint64_t address) {
-  return in->space == SPACE_GENERIC ? generic_space(address) : (Space)in->space;
-}
-
-static uint64_t bytes_of(const Instruction *in) {
-  return (uint64_t)type_bytes(in->type) * in->width;
-}
-
 /* A write that leaves part of a word, or combines with it, keeps what was there as a dependence. */
 static bool overwrites(const Instruction *in) {
-  return in->role == ROLE_STORE && bytes_of(in) >= DEPTH_WORD;
+  return in->role == ROLE_STORE && access_bytes(in) >= DEPTH_WORD;
 }
 
 /* Shared and local memory pass a depth on, and add nothing. */
@@ -142,9 +136,11 @@ static void follow_near(const Thread *thread, const Instruction *in, uint64_t ad
   Space space = space_of(in, address);
   Depth depth = deeper(trace->operands, trace->now.floor), result = depth;
   if (space != SPACE_PARAM) {
-    Depth *words = space == SPACE_SHARED ? thread->block->shared_depths : trace->local;
-    words += (uint32_t)address / DEPTH_WORD;
-    for (size_t w = 0; w < words_in(bytes_of(in)); w++) {
+    Block *const *blocks = thread->block->cluster->blocks;
+    Depth *words = trace->local;
+    if (space == SPACE_SHARED) words = blocks[shared_rank(thread->block, address)]->shared_depths;
+    words += address % SHARED_WINDOW / DEPTH_WORD;
+    for (size_t w = 0; w < words_in(access_bytes(in)); w++) {
       deepen(&result, words[w]);
       if (in->role != ROLE_LOAD) words[w] = overwrites(in) ? depth : deeper(depth, words[w]);
     }
@@ -172,10 +168,11 @@ static void follow_load(const Thread *thread, const Instruction *in, const Acces
   Trace *trace = thread->trace;
   Launch *launch = thread->block->launch;
   Attempt *attempt = in->strong && in->role == ROLE_LOAD ? attempt_load(trace, address) : NULL;
-  Depth depth = deeper(attempt != NULL ? attempt->operands : trace->operands, trace->now.floor);
-  bool received = find_writes(launch, access, &depth);
-  depth += access->outside ? 2 * CROSSING : ROUND_TRIP;
-  if (attempt != NULL) attempt->received = received ? depth : 0;
+  Depth issued = deeper(attempt != NULL ? attempt->operands : trace->operands, trace->now.floor);
+  Depth written = 0, latency = access->outside ? 2 * CROSSING : ROUND_TRIP;
+  bool received = find_writes(launch, access, &written);
+  Depth depth = deeper(issued, written) + latency;
+  if (attempt != NULL) attempt->received = received ? written + latency : 0;
   set_results(trace, in, depth);
   deepen(&trace->now.loaded, depth);
   if (access->to_peer) launch->counts.bytes_loaded += access->bytes;
@@ -225,7 +222,7 @@ static void follow_write(const Thread *thread, const Instruction *in, const Acce
 
 static void follow_global(const Thread *thread, const Instruction *in, uint64_t address) {
   int gpu = thread->block->launch->gpu;
-  Access access = {.bytes = bytes_of(in)};
+  Access access = {.bytes = access_bytes(in)};
   memory_resolve(gpu, address, access.bytes, &access.target);
   int home = target_gpu(&access.target, 0);
   access.outside = access.target.multicast || home != gpu;
@@ -319,7 +316,7 @@ void trace_meet(const Block *block, uint32_t first, uint32_t end) {
 /* Returns whether the instruction was carried out, and need not be tried again. */
 static bool run_access(Thread *thread, const Instruction *in) {
   Trace *trace = thread->trace;
-  uint64_t address = OPERAND(in->results) + (uint64_t)in->offset;
+  uint64_t address = address_of(thread, in);
   bool global = space_of(in, address) < SPACE_SHARED;
   if (in->releases) follow_fence(trace, in);
   if (global && in->role != ROLE_LOAD) {

@@ -15,6 +15,9 @@ void trace_finish(Block *block);
 /* Takes the place of thread_run's loop, and would slow that if it were inlined. */
 __attribute__((noinline)) void trace_run(Thread *thread, int budget);
 
+/* The depths of a thread's registers. */
+Depth *trace_depths(const Thread *thread);
+
 /* Joins the depths of those of the threads from first to end that the latest barrier let go. */
 void trace_meet(const Block *block, uint32_t first, uint32_t end);
 

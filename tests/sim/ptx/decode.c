@@ -28,14 +28,16 @@ Type type_named(const char *text, int length) {
 }
 
 void decode_reject(const Decoder *d, const char *problem) {
-  stop("%s: %s", problem, describe_instruction(d->kernel, d->in));
+  stop("%s: %s", problem, describe_instruction(d->in));
 }
 
-Decoder decode_begin(const Kernel *kernel, Instruction *in) {
-  static const Opcode *const tables[] = {integer_opcodes, float_opcodes,  compare_opcodes,
-                                         convert_opcodes, memory_opcodes, control_opcodes};
-  Decoder d = {.kernel = kernel, .in = in};
-  Kind last_kind = KIND_NONE;
+Decoder decode_begin(Instruction *in) {
+  static const Opcode *const tables[] = {integer_opcodes, multiword_opcodes, float_opcodes,
+                                         compare_opcodes, convert_opcodes,   memory_opcodes,
+                                         async_opcodes,   control_opcodes,   barrier_opcodes,
+                                         warp_opcodes,    matrix_opcodes};
+  bool is_arithmetic = true; /* up to the memory instructions */
+  Decoder d = {.in = in};
   const char *at = in->spelling.text, *end = at + in->spelling.length;
   for (const char *dot = NULL; at < end; at = dot + 1) {
     dot = memchr(at, '.', (size_t)(end - at));
@@ -44,14 +46,15 @@ Decoder decode_begin(const Kernel *kernel, Instruction *in) {
     if (d.modifier_count == MAX_MODIFIERS) decode_reject(&d, "too many modifiers");
     *(at == in->spelling.text ? &d.opcode : &d.modifier[d.modifier_count++]) = part;
     Type type = type_named(part.text, part.length);
-    if (type.kind != KIND_NONE) last_kind = (Kind)type.kind;
+    if (type.kind != KIND_NONE) d.last_type = type;
   }
 
   for (size_t t = 0; t < COUNT_OF(tables); t++) {
+    is_arithmetic &= tables[t] != memory_opcodes;
     for (d.entry = tables[t]; d.entry->name != NULL; d.entry++) {
-      bool fits = d.entry->kinds == 0 || (d.entry->kinds >> last_kind & 1);
+      bool fits = d.entry->kinds == 0 || (d.entry->kinds >> d.last_type.kind & 1);
       if (!fits || !token_is(d.opcode, d.entry->name)) continue;
-      d.is_arithmetic = tables[t] != memory_opcodes && tables[t] != control_opcodes;
+      in->is_arithmetic = is_arithmetic;
       return d;
     }
   }
@@ -63,8 +66,7 @@ void decode_finish(Decoder *d) {
   d->entry->decode(d);
   for (int i = 0; i < d->modifier_count; i++) {
     if (d->modifier[i].length == 0) continue;
-    stop("unsupported modifier .%.*s: %s", SPELLING(d->modifier[i]),
-         describe_instruction(d->kernel, d->in));
+    stop("unsupported modifier .%.*s: %s", SPELLING(d->modifier[i]), describe_instruction(d->in));
   }
   if (d->reads_clock) decode_reject(d, "only mov may read a clock");
   for (int k = 0; k < d->in->results; k++) {
@@ -87,6 +89,17 @@ int take_one_of(Decoder *d, const char *names) {
 
 bool take(Decoder *d, const char *names) { return take_one_of(d, names) >= 0; }
 
+bool has_modifier(const Decoder *d, const char *name) {
+  Decoder copy = *d;
+  return take(&copy, name);
+}
+
+void take_l2_hints(Decoder *d) {
+  take(d, "L2::64B L2::128B L2::256B");
+  if (!take(d, "L2::cache_hint") || d->group_count == 0) return;
+  d->in->operand_count = (uint8_t)(d->in->operand_count - d->group_size[--d->group_count]);
+}
+
 Type take_type(Decoder *d) {
   for (int i = 0; i < d->modifier_count; i++) {
     Type type = type_named(d->modifier[i].text, d->modifier[i].length);
@@ -107,4 +120,10 @@ void expect_operands(Decoder *d, int count) {
     decode_reject(d, "unsupported operands");
   }
   d->in->results = count > 0;
+}
+
+void decode_without_result(Decoder *d, Execute *execute, int operands) {
+  expect_operands(d, operands);
+  d->in->results = 0;
+  d->in->execute = execute;
 }

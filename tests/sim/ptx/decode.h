@@ -22,11 +22,11 @@ typedef struct {
 #define FOR_FLOATS (1U << KIND_FLOAT | 1U << KIND_BFLOAT)
 
 /* Each list ends with a null name. */
-extern const Opcode integer_opcodes[], float_opcodes[], compare_opcodes[], convert_opcodes[],
-    memory_opcodes[], control_opcodes[];
+extern const Opcode integer_opcodes[], multiword_opcodes[], float_opcodes[], compare_opcodes[],
+    convert_opcodes[], memory_opcodes[], async_opcodes[], control_opcodes[], barrier_opcodes[],
+    warp_opcodes[], matrix_opcodes[];
 
 struct Decoder {
-  const Kernel *kernel;
   Instruction *in;
   const Opcode *entry;
   Token opcode;
@@ -34,11 +34,16 @@ struct Decoder {
   int modifier_count;
   int group_size[MAX_OPERANDS]; /* {a, b} and p|q are groups of two operands */
   int group_count;
-  bool is_arithmetic, reads_clock;
+  int addresses;
+  uint32_t predicates; /* a bit for each operand that is one */
+  Type last_type;
+  bool reads_clock;
+  bool in_function;         /* and not in the kernel's own body */
+  bool parameters_in_frame; /* .param means a call's, and not the kernel's */
 };
 
 /* Finds the opcode, before the operands are read. */
-Decoder decode_begin(const Kernel *kernel, Instruction *in);
+Decoder decode_begin(Instruction *in);
 void decode_finish(Decoder *d);
 
 /* Takes a modifier from a list such as "lo hi wide", and returns its index there, or -1. */
@@ -53,6 +58,17 @@ void take_rounding(Decoder *d);
 
 /* Requires this many scalar operands, of which the first is the result. */
 void expect_operands(Decoder *d, int count);
+
+/* Requires this many scalar operands, none of them a result. */
+void decode_without_result(Decoder *d, Execute *execute, int operands);
+
+/* Takes a prefetch size, and a cache policy with its operand. */
+void take_l2_hints(Decoder *d);
+
+/* add, sub and mad with .cc, and addc, subc and madc. */
+void decode_with_carry(Decoder *d);
+
+bool has_modifier(const Decoder *d, const char *name);
 
 __attribute__((noreturn)) void decode_reject(const Decoder *d, const char *problem);
 

@@ -57,9 +57,9 @@ static uint64_t half_bits(double value, Type type) {
 }
 
 uint64_t float_bits(double value, Type type, bool flush) {
-  if (isnan(value)) return sign_bit(type) - 1;
+  if (isnan(value) && type.bits < 64) return sign_bit(type) - 1;
   uint64_t bits = 0;
-  if (type.bits == 64) {
+  if (type.bits >= 64) {
     memcpy(&bits, &value, sizeof value);
   } else if (type.bits == 32) {
     float single = (float)value;

@@ -7,7 +7,8 @@
 /* The low element of bits. With flush, a subnormal is a zero of the same sign. */
 double float_value(uint64_t bits, Type type, bool flush);
 
-/* Rounds to nearest, ties to even. A NaN becomes the GPU's: every bit but the sign. */
+/* Rounds to nearest, ties to even. A NaN keeps its payload in f64. In a narrower type it
+ * becomes the GPU's: every bit but the sign. */
 uint64_t float_bits(double value, Type type, bool flush);
 
 /* The same in any direction. */
@@ -20,6 +21,9 @@ uint64_t fp8_bits(double value, Fp8 format);
 
 /* Clamps to [0, 1], as .sat does; NaN gives 0. */
 double float_saturate(double value);
+
+/* The result of .relu: a NaN stays. */
+static inline double float_relu(double value) { return value <= 0 ? 0 : value; }
 
 /* a + b for each element of a possibly packed type. */
 uint64_t float_add(uint64_t a, uint64_t b, Type type, bool flush);

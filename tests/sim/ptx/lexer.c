@@ -68,9 +68,13 @@ bool tokens_match(Token a, Token b) {
   return a.length == b.length && memcmp(a.text, b.text, (size_t)a.length) == 0;
 }
 
+const char *(*lexer_context)(void);
+
+static const char *context(void) { return lexer_context == NULL ? "" : lexer_context(); }
+
 void lexer_reject(Token token, const char *problem) {
   if (token.kind == TOKEN_END) stop("PTX line %d: %s the end of the text", token.line, problem);
-  stop("PTX line %d: %s '%.*s'", token.line, problem, SPELLING(token));
+  stop("PTX line %d: %s '%.*s'%s", token.line, problem, SPELLING(token), context());
 }
 
 bool lexer_accept(Lexer *lexer, const char *text) {
@@ -81,7 +85,8 @@ bool lexer_accept(Lexer *lexer, const char *text) {
 
 void lexer_expect(Lexer *lexer, const char *text) {
   if (lexer_accept(lexer, text)) return;
-  stop("PTX line %d: expected '%s' before '%.*s'", lexer->token.line, text, SPELLING(lexer->token));
+  stop("PTX line %d: expected '%s' before '%.*s'%s", lexer->token.line, text,
+       SPELLING(lexer->token), context());
 }
 
 Token lexer_word(Lexer *lexer) {

@@ -45,6 +45,9 @@ void lexer_skip_words(Lexer *lexer);
 /* Skips the rest of the line of a directive that has no semicolon. */
 void lexer_skip_line(Lexer *lexer, int line);
 
+/* If it is set, gives what a rejection adds about the source. */
+extern const char *(*lexer_context)(void);
+
 __attribute__((noreturn)) void lexer_reject(Token token, const char *problem);
 
 #endif

@@ -1,4 +1,3 @@
-#define _GNU_SOURCE
 #include "tests/sim/ptx/module.h"
 
 #include <stdio.h>
@@ -25,6 +24,8 @@ typedef struct {
 } ImageHeader;
 
 enum { IMAGE_PTX = 1 };
+
+const char device_variable[] = "a __device__ variable";
 
 /* The newest PTX that the simulated GPU could run. */
 static const char *find_ptx(const char *fat_binary, const char *kernel) {
@@ -89,8 +90,9 @@ Variable parse_variable(Lexer *lexer, Space space) {
   return variable;
 }
 
-/* Skips to after the ';' or the closing brace that ends a declaration. */
-static void skip_declaration(Lexer *lexer) {
+/* Skips to after the ';' or the closing brace that ends a declaration. Returns whether it had a
+ * body. */
+static bool skip_declaration(Lexer *lexer) {
   for (int depth = 0;;) {
     Token token = lexer->token;
     if (token.kind == TOKEN_END) lexer_reject(token, "a declaration is cut off by");
@@ -98,7 +100,31 @@ static void skip_declaration(Lexer *lexer) {
     if (depth == 0 && (*token.text == '}' || *token.text == ';')) break;
     lexer_skip_words(lexer);
   }
-  lexer_next(lexer);
+  return token_is(lexer_next(lexer), "}");
+}
+
+int module_function(const Module *module, Token name) {
+  int index = module->function_count - 1;
+  while (index >= 0 && !tokens_match(module->functions[index].name, name)) index--;
+  return index;
+}
+
+int module_variable(const Module *module, Token name) {
+  int index = module->variable_count - 1;
+  while (index >= 0 && !tokens_match(module->variables[index].name, name)) index--;
+  return index;
+}
+
+static void index_function(Module *module, Lexer *lexer) {
+  DeviceFunction function = {.start = *lexer};
+  if (lexer_accept(lexer, "(")) { /* its result */
+    while (lexer->token.kind != TOKEN_END && !token_is(lexer_next(lexer), ")")) continue;
+  }
+  function.name = lexer_word(lexer);
+  function.defined = skip_declaration(lexer);
+  int known = module_function(module, function.name);
+  if (known < 0) *APPEND(module->functions, module->function_count) = function;
+  if (known >= 0 && function.defined) module->functions[known] = function;
 }
 
 static void index_module(Module *module, const char *text) {
@@ -124,7 +150,9 @@ static void index_module(Module *module, const char *text) {
       Variable variable = parse_variable(&lexer, declared_space(word));
       *APPEND(module->variables, module->variable_count) = variable;
       skip_declaration(&lexer);
-    } else if (token_is(word, ".func") || token_is(word, ".section") || token_is(word, ".pragma")) {
+    } else if (token_is(word, ".func")) {
+      index_function(module, &lexer);
+    } else if (token_is(word, ".section") || token_is(word, ".pragma")) {
       skip_declaration(&lexer);
     } else if (!token_is(word, ".visible") && !token_is(word, ".extern") &&
                !token_is(word, ".weak") && !token_is(word, ";")) {
@@ -156,24 +184,41 @@ Kernel *module_kernel(Module *module, const char *name) {
   return entry->kernel;
 }
 
-uint64_t module_global(Variable *variable, int gpu) {
-  if (variable->address_on == NULL) variable->address_on = allocate(MAX_GPUS * sizeof(uint64_t));
-  if (variable->address_on[gpu] != 0) return variable->address_on[gpu];
+/* A number, or the address of a function or of a variable plus an offset. */
+static uint64_t parse_initial_value(const Module *module, Lexer *lexer, int gpu) {
+  if (lexer->token.kind != TOKEN_WORD) return lexer_number(lexer);
+  bool generic = lexer_accept(lexer, "generic") && lexer_accept(lexer, "(");
+  Token name = lexer_word(lexer);
+  if (generic) lexer_expect(lexer, ")");
+  int function = module_function(module, name), variable = module_variable(module, name);
+  if (function >= 0) return FUNCTION_ADDRESSES + (uint64_t)function;
+  if (variable < 0) lexer_reject(name, "unknown or unsupported name");
+  uint64_t address = module_global(module, variable, gpu);
+  return lexer_accept(lexer, "+") ? address + lexer_number(lexer) : address;
+}
 
-  uint64_t address = memory_allocate_zeroed(gpu, variable->bytes, "a __device__ variable");
+uint64_t module_global(const Module *module, int index, int gpu) {
+  Variable *variable = &module->variables[index];
+  if (variable->address_on == NULL) variable->address_on = allocate(MAX_GPUS * sizeof(uint64_t));
+  Home home;
+  int holder = 0;
+  const char *origin = memory_identify(variable->address_on[gpu], 0, &home, &holder);
+  if (origin == device_variable) return variable->address_on[gpu]; /* a reset frees it */
+
+  uint64_t address = memory_allocate_zeroed(gpu, variable->bytes, device_variable);
   if (address == 0) lexer_reject(variable->name, "the GPU has no room for");
+  variable->address_on[gpu] = address;
   if (variable->initialised) {
     Lexer lexer = variable->initialiser;
     lexer_accept(&lexer, "{");
     uint64_t at = 0, step = (uint64_t)variable->element_bytes;
     do {
-      uint64_t value = lexer_number(&lexer);
+      uint64_t value = parse_initial_value(module, &lexer, gpu);
       if (at + step > variable->bytes) lexer_reject(variable->name, "too many initialisers for");
       memcpy(memory_for_host(address + at, step, "a variable's initialiser"), &value, step);
       at += step;
     } while (lexer_accept(&lexer, ","));
   }
-  variable->address_on[gpu] = address;
   return address;
 }
 
@@ -186,17 +231,27 @@ static Token file_named(const Module *module, int number) {
   return (Token){TOKEN_STRING, "?", 1, 0};
 }
 
-const char *describe_instruction(const Kernel *kernel, const Instruction *in) {
-  static char text[4096];
-  FILE *out = fmemopen(text, sizeof text - 1, "w");
-  if (out == NULL) return "an instruction";
-  fprintf(out, "'%.*s' in kernel %.*s", SPELLING(in->spelling), SPELLING(kernel->name));
-  if (in->location < 0)
-    fprintf(out, ", PTX line %d (-lineinfo adds the source)", in->spelling.line);
-  for (int at = in->location; at >= 0; at = kernel->locations[at].caller) {
+const char *describe_source(const Kernel *kernel, int location) {
+  static char text[3072];
+  size_t length = 0;
+  text[0] = '\0';
+  for (int at = location; at >= 0 && length < sizeof text; at = kernel->locations[at].caller) {
     Token path = file_named(kernel->module, kernel->locations[at].file);
-    fprintf(out, "\n     at %.*s:%d", SPELLING(path), kernel->locations[at].line);
+    length += (size_t)snprintf(text + length, sizeof text - length, "\n     at %.*s:%d",
+                               SPELLING(path), kernel->locations[at].line);
   }
-  fclose(out);
+  return text;
+}
+
+const char *describe_instruction(const Instruction *in) {
+  static char text[4096];
+  char line[64] = "";
+  if (in->location < 0) {
+    snprintf(line, sizeof line, ", PTX line %d (-lineinfo adds the source)", in->spelling.line);
+  }
+  Token kernel = in->kernel->name;
+  if (kernel.length > 512) kernel.length = 512;
+  snprintf(text, sizeof text, "'%.*s' in kernel %.*s%s%s", SPELLING(in->spelling), SPELLING(kernel),
+           line, describe_source(in->kernel, in->location));
   return text;
 }

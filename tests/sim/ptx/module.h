@@ -12,6 +12,12 @@ typedef struct {
 } Entry;
 
 typedef struct {
+  Token name;
+  Lexer start;
+  bool defined; /* or only declared */
+} DeviceFunction;
+
+typedef struct {
   int number;
   Token path;
 } SourceFile;
@@ -22,6 +28,8 @@ struct Module {
   bool indexed;
   Entry *entries;
   int entry_count;
+  DeviceFunction *functions;
+  int function_count;
   Variable *variables;
   int variable_count;
   SourceFile *files;
@@ -36,8 +44,15 @@ Entry *module_entry(Module *module, const char *name);
 
 Kernel *module_kernel(Module *module, const char *name);
 
+/* What memory_identify calls their memory. */
+extern const char device_variable[];
+
 /* The address of a global on one GPU, where it is made on first use. */
-uint64_t module_global(Variable *variable, int gpu);
+uint64_t module_global(const Module *module, int index, int gpu);
+
+/* A name's place among the module's, or -1. */
+int module_function(const Module *module, Token name);
+int module_variable(const Module *module, Token name);
 
 /* The space that a word such as ".shared" declares, or SPACE_GENERIC. */
 Space declared_space(Token word);
@@ -45,7 +60,10 @@ Space declared_space(Token word);
 /* Reads a declaration from after its space to before its ',', ')' or ';'. */
 Variable parse_variable(Lexer *lexer, Space space);
 
+/* A line for a location and each call that inlined it, in a buffer that the next call reuses. */
+const char *describe_source(const Kernel *kernel, int location);
+
 /* "'ld.u32' in kernel k" and its source lines, in a buffer that the next call reuses. */
-const char *describe_instruction(const Kernel *kernel, const Instruction *in);
+const char *describe_instruction(const Instruction *in);
 
 #endif

@@ -9,10 +9,10 @@ enum { AS_IS, TO_NEAREST, TO_ZERO, DOWN, UP }; /* rounding to a whole number */
 
 static void run_mov(Thread *thread, const Instruction *in) { OPERAND(0) = OPERAND(1); }
 
-/* Both clocks count virtual nanoseconds. A loop that only watches one is waiting. */
+/* All clocks count virtual nanoseconds. */
 static void run_read_clock(Thread *thread, const Instruction *in) {
-  OPERAND(0) = machine.now;
-  thread_observe(thread, in, 0, 0);
+  OPERAND(0) = machine.now >> in->variant;
+  thread_read_clock(thread, in);
 }
 
 static void run_pack(Thread *thread, const Instruction *in) {
@@ -96,7 +96,9 @@ __attribute__((flatten)) static void run_to_float(Thread *thread, const Instruct
     long double exact = rounded(number(OPERAND(k), in), in->variant);
     if (in->saturate) exact = float_saturate((double)exact);
     bool flush = in->flush && in->type.bits == 32;
-    result = result << 16 | float_bits_rounded(exact, in->type, (Rounding)in->rounding, flush);
+    if (in->relu) exact = float_relu((double)exact);
+    uint64_t bits = float_bits_rounded(exact, in->type, (Rounding)in->rounding, flush);
+    result = result << 16 | (bits - (in->finite && isinf(float_value(bits, in->type, false))));
   }
   OPERAND(0) = result;
 }
@@ -129,8 +131,35 @@ static void decode_fp8(Decoder *d, Fp8 format) {
   expect_operands(d, from_f32 ? 3 : 2);
 }
 
+/* Two saturated integers, below what a third operand gives. */
+static void run_pack_saturated(Thread *thread, const Instruction *in) {
+  int bits = in->type.bits;
+  int64_t least = in->type.kind == KIND_SIGNED ? -(INT64_C(1) << (bits - 1)) : 0;
+  int64_t most = least + (INT64_C(1) << bits) - 1;
+  uint64_t result = in->operand_count == 4 ? OPERAND(3) : 0;
+  for (int k = 1; k <= 2; k++) {
+    int64_t value = (int32_t)OPERAND(k);
+    if (value < least) value = least;
+    result = result << bits | ((uint64_t)(value > most ? most : value) & ((1ULL << bits) - 1));
+  }
+  OPERAND(0) = result;
+}
+
+static void decode_pack(Decoder *d) {
+  d->in->type = take_type(d);
+  d->in->execute = run_pack_saturated;
+  if (d->in->type.bits > 16 || !take(d, "sat") || !take(d, "s32")) {
+    decode_reject(d, "unsupported type");
+  }
+  expect_operands(d, 3 + take(d, "b32"));
+}
+
 static void decode_cvt(Decoder *d) {
   Instruction *in = d->in;
+  if (take(d, "pack")) {
+    decode_pack(d);
+    return;
+  }
   int fp8 = take_one_of(d, "e5m2x2 e4m3x2");
   if (fp8 >= 0) {
     decode_fp8(d, (Fp8)(E5M2 + fp8));
@@ -145,6 +174,8 @@ static void decode_cvt(Decoder *d) {
   if (in->source_type.lanes != 1) decode_reject(d, "unsupported source type");
   if (is_float(in->type)) {
     take_rounding(d);
+    in->relu = take(d, "relu");
+    in->finite = take(d, "satfinite");
     in->execute = run_to_float;
   } else {
     in->execute = is_float(in->source_type) || in->saturate ? run_clamp_to_integer : run_resize;

@@ -19,7 +19,6 @@ typedef enum {
   DIV,
   MIN,
   MAX,
-  COPYSIGN,
   RCP,
   SQRT,
   RSQRT,
@@ -71,8 +70,6 @@ static double compute(const Instruction *in, double a, double b, double c) {
       return in->variant == NAN_WINS && isunordered(a, b) ? NAN : smaller(a, b);
     case MAX:
       return in->variant == NAN_WINS && isunordered(a, b) ? NAN : -smaller(-a, -b);
-    case COPYSIGN:
-      return copysign(b, a);
     case RCP:
       return 1 / a;
     case SQRT:
@@ -90,7 +87,7 @@ static double compute(const Instruction *in, double a, double b, double c) {
     case TANH:
       return tanh(a);
     case ABS:
-      return fabs(a);
+      return isnan(a) ? a : fabs(a);
     case NEG:
       return -a;
   }
@@ -106,12 +103,25 @@ static void run_float(Thread *thread, const Instruction *in) {
       input[k - 1] = float_value(OPERAND(k) >> shift, type, in->flush);
     }
     double value = compute(in, input[0], input[1], input[2]);
+    if (in->relu) value = float_relu(value);
     result |= float_bits(in->saturate ? float_saturate(value) : value, type, in->flush) << shift;
   }
   OPERAND(0) = result;
 }
 
-/* The same for f32 with no .ftz or .sat, with those questions answered at compile time. An
+/* It moves bits, so a NaN keeps its payload. */
+static void run_copysign(Thread *thread, const Instruction *in) {
+  uint64_t sign = 1ULL << (in->type.bits - 1);
+  OPERAND(0) = (OPERAND(1) & sign) | (OPERAND(2) & ~sign);
+}
+
+/* rcp and rsqrt as .approx.ftz.f64 have a NaN of their own. */
+static void run_rough_f64(Thread *thread, const Instruction *in) {
+  run_float(thread, in);
+  if (isnan(float_value(OPERAND(0), in->type, false))) OPERAND(0) = UINT64_C(0x7FFFFFFF) << 32;
+}
+
+/* run_float for f32 with no .ftz or .sat, with those questions answered at compile time. An
  * operand that the instruction lacks is register 0, and goes unused. */
 __attribute__((flatten)) static void run_plain_f32(Thread *thread, const Instruction *in) {
   const Type f32 = {KIND_FLOAT, 32, 1};
@@ -141,7 +151,9 @@ static void decode_float(Decoder *d) {
   in->flush = take(d, "ftz");
   in->saturate = take(d, "sat");
   in->type = take_type(d);
+  in->relu = in->type.bits == 16 && take(d, "relu");
   in->execute = in->type.bits == 32 && !in->flush && !in->saturate ? run_plain_f32 : run_float;
+  if (in->type.bits == 64 && in->flush) in->execute = run_rough_f64;
   if (in->rounding != ROUND_NEAREST) {
     if (in->type.bits == 16) decode_reject(d, "unsupported rounding");
     in->execute = run_directed;
@@ -150,15 +162,21 @@ static void decode_float(Decoder *d) {
   expect_operands(d, 1 + inputs + (in->operation == FMA));
 }
 
+static void decode_copysign(Decoder *d) {
+  d->in->type = take_type(d);
+  d->in->execute = run_copysign;
+  expect_operands(d, 3);
+}
+
 const Opcode float_opcodes[] = {
-    {"fma", decode_float, FMA, FOR_FLOATS},           {"mad", decode_float, FMA, FOR_FLOATS},
-    {"add", decode_float, ADD, FOR_FLOATS},           {"sub", decode_float, SUB, FOR_FLOATS},
-    {"mul", decode_float, MUL, FOR_FLOATS},           {"div", decode_float, DIV, FOR_FLOATS},
-    {"min", decode_float, MIN, FOR_FLOATS},           {"max", decode_float, MAX, FOR_FLOATS},
-    {"copysign", decode_float, COPYSIGN, FOR_FLOATS}, {"rcp", decode_float, RCP, FOR_FLOATS},
-    {"sqrt", decode_float, SQRT, FOR_FLOATS},         {"rsqrt", decode_float, RSQRT, FOR_FLOATS},
-    {"ex2", decode_float, EX2, FOR_FLOATS},           {"lg2", decode_float, LG2, FOR_FLOATS},
-    {"sin", decode_float, SIN, FOR_FLOATS},           {"cos", decode_float, COS, FOR_FLOATS},
-    {"tanh", decode_float, TANH, FOR_FLOATS},         {"abs", decode_float, ABS, FOR_FLOATS},
-    {"neg", decode_float, NEG, FOR_FLOATS},           {0},
+    {"fma", decode_float, FMA, FOR_FLOATS},       {"mad", decode_float, FMA, FOR_FLOATS},
+    {"add", decode_float, ADD, FOR_FLOATS},       {"sub", decode_float, SUB, FOR_FLOATS},
+    {"mul", decode_float, MUL, FOR_FLOATS},       {"div", decode_float, DIV, FOR_FLOATS},
+    {"min", decode_float, MIN, FOR_FLOATS},       {"max", decode_float, MAX, FOR_FLOATS},
+    {"copysign", decode_copysign, 0, FOR_FLOATS}, {"rcp", decode_float, RCP, FOR_FLOATS},
+    {"sqrt", decode_float, SQRT, FOR_FLOATS},     {"rsqrt", decode_float, RSQRT, FOR_FLOATS},
+    {"ex2", decode_float, EX2, FOR_FLOATS},       {"lg2", decode_float, LG2, FOR_FLOATS},
+    {"sin", decode_float, SIN, FOR_FLOATS},       {"cos", decode_float, COS, FOR_FLOATS},
+    {"tanh", decode_float, TANH, FOR_FLOATS},     {"abs", decode_float, ABS, FOR_FLOATS},
+    {"neg", decode_float, NEG, FOR_FLOATS},       {0},
 };

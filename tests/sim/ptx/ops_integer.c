@@ -115,20 +115,27 @@ DEFINE(run_bfi, insert_field(OPERAND(1), OPERAND(2), OPERAND(3) & 0xFF, OPERAND(
 DEFINE(run_prmt, permute(joined(OPERAND(1), OPERAND(2)), OPERAND(3)))
 DEFINE(run_lop3, look_up_table(OPERAND(1), OPERAND(2), OPERAND(3), OPERAND(4)))
 
-enum { CARRY_OUT = 1, CARRY_IN = 2 };
+DEFINE(run_cnot, A == 0)
+DEFINE(run_sad, OPERAND(3) + (less(A, B, in->type) ? B - A : A - B))
 
-/* mad.cc and madc on 32 bits. operation tells the product's high half from its low one. */
-static void run_mad_with_carry(Thread *thread, const Instruction *in) {
-  uint32_t product = (uint32_t)(in->operation ? high_product(A, B, in->type) : (A) * (B));
-  uint64_t sum =
-      (uint64_t)product + (uint32_t)OPERAND(3) + ((in->variant & CARRY_IN) && thread->carry);
-  if (in->variant & CARRY_OUT) thread->carry = sum >> 32 != 0;
-  OPERAND(0) = sum;
+static void run_saturating(Thread *thread, const Instruction *in) {
+  int64_t result = (int64_t)(in->variant ? A - B : A + B);
+  if (result > INT32_MAX) result = INT32_MAX;
+  OPERAND(0) = (uint64_t)(result < INT32_MIN ? INT32_MIN : result);
 }
 
+enum { CLAMP, WRAP };
+
+static uint32_t bit_count(uint64_t operand, int mode) {
+  uint32_t count = (uint32_t)operand;
+  return mode == WRAP ? count % 32 : (count < 32 ? count : 32);
+}
+
+DEFINE(run_bmsk, low_ones(bit_count(OPERAND(2), in->variant)) << bit_count(OPERAND(1), in->variant))
+DEFINE(run_szext, extract_field(A, 0, bit_count(OPERAND(2), in->variant), IS_SIGNED))
+
 static void run_shf(Thread *thread, const Instruction *in) {
-  uint32_t count = (uint32_t)OPERAND(3);
-  count = in->variant ? count % 32 : (count < 32 ? count : 32);
+  uint32_t count = bit_count(OPERAND(3), in->variant);
   uint64_t both = joined(OPERAND(1), OPERAND(2));
   OPERAND(0) = in->operation ? both >> count : both << count >> 32;
 }
@@ -136,7 +143,7 @@ static void run_shf(Thread *thread, const Instruction *in) {
 /* Opcodes with a type and no other modifier: name and number of operands. */
 // clang-format off
 #define PLAIN_OPCODES(X)                                                                   \
-  X(add, 3) X(sub, 3) X(div, 3) X(rem, 3) X(min, 3) X(max, 3) X(neg, 2) X(abs, 2)          \
+  X(sad, 4) X(cnot, 2) X(div, 3) X(rem, 3) X(min, 3) X(max, 3) X(neg, 2) X(abs, 2)         \
   X(and, 3) X(or, 3) X(xor, 3) X(not, 2) X(shl, 3) X(shr, 3) X(popc, 2) X(clz, 2)          \
   X(brev, 2) X(bfe, 4) X(bfi, 5) X(prmt, 4) X(lop3, 5) X(fns, 4)
 // clang-format on
@@ -152,23 +159,29 @@ static void decode_as(Decoder *d, Execute *execute, int operands) {
   static void decode_##name(Decoder *d) { decode_as(d, run_##name, operands); }
 PLAIN_OPCODES(DECODER)
 
-enum { MUL, MAD, MADC };
+enum { ADD, SUB, MUL, MAD, MASK, EXTEND };
+
+static void decode_sum(Decoder *d) {
+  d->in->variant = d->entry->operation == SUB;
+  if (has_modifier(d, "cc")) {
+    decode_with_carry(d);
+  } else if (take(d, "sat")) {
+    decode_as(d, run_saturating, 3);
+  } else {
+    decode_as(d, d->entry->operation == SUB ? run_sub : run_add, 3);
+  }
+}
 
 /* .wide needs no code of its own: the inputs are extended, and the result keeps every bit. */
 static void decode_product(Decoder *d) {
+  if (d->entry->operation == MAD && has_modifier(d, "cc")) {
+    decode_with_carry(d);
+    return;
+  }
   int half = take_one_of(d, "hi lo wide");
   if (half < 0) decode_reject(d, "missing .lo, .hi or .wide");
-  int carry = d->entry->operation == MUL
-                  ? 0
-                  : take(d, "cc") * CARRY_OUT | (d->entry->operation == MADC) * CARRY_IN;
   if (d->entry->operation == MUL) {
     decode_as(d, half == 0 ? run_mul_high : run_mul, 3);
-  } else if (carry != 0) {
-    d->in->operation = half == 0;
-    d->in->variant = (uint8_t)carry;
-    decode_as(d, run_mad_with_carry, 4);
-    if (half == 2 || d->in->type.bits != 32)
-      decode_reject(d, "a carry is simulated only on 32 bits");
   } else {
     decode_as(d, half == 0 ? run_mad_high : run_mad, 4);
   }
@@ -180,6 +193,11 @@ static void decode_shf(Decoder *d) {
   decode_as(d, run_shf, 4);
 }
 
+static void decode_field(Decoder *d) {
+  d->in->variant = take_one_of(d, "clamp wrap") == WRAP;
+  decode_as(d, d->entry->operation == MASK ? run_bmsk : run_szext, 3);
+}
+
 static void decode_bfind(Decoder *d) {
   d->in->variant = take(d, "shiftamt");
   decode_as(d, run_bfind, 2);
@@ -187,7 +205,13 @@ static void decode_bfind(Decoder *d) {
 
 #define ENTRY(name, operands) {#name, decode_##name, 0, FOR_INTEGERS},
 const Opcode integer_opcodes[] = {
-    {"mul", decode_product, MUL, FOR_INTEGERS},   {"mad", decode_product, MAD, FOR_INTEGERS},
-    {"madc", decode_product, MADC, FOR_INTEGERS}, {"shf", decode_shf, 0, FOR_INTEGERS},
-    {"bfind", decode_bfind, 0, FOR_INTEGERS},     PLAIN_OPCODES(ENTRY){0},
+    {"mul", decode_product, MUL, FOR_INTEGERS},
+    {"mad", decode_product, MAD, FOR_INTEGERS},
+    {"add", decode_sum, ADD, FOR_INTEGERS},
+    {"sub", decode_sum, SUB, FOR_INTEGERS},
+    {"bmsk", decode_field, MASK, FOR_INTEGERS},
+    {"szext", decode_field, EXTEND, FOR_INTEGERS},
+    {"shf", decode_shf, 0, FOR_INTEGERS},
+    {"bfind", decode_bfind, 0, FOR_INTEGERS},
+    PLAIN_OPCODES(ENTRY){0},
 };

@@ -1,5 +1,6 @@
 /* Loads, stores, atomics, multimem instructions, fences and address conversion. */
 #include "tests/sim/memory/access.h"
+#include "tests/sim/memory/late_loads.h"
 #include "tests/sim/ptx/decode.h"
 #include "tests/sim/ptx/floats.h"
 #include "tests/sim/words.h"
@@ -8,21 +9,13 @@
 #define REDUCTIONS "add min max and or xor inc dec exch cas"
 enum { ADD, MIN, MAX, AND, OR, XOR, INC, DEC, EXCH, CAS };
 
-/* The address follows the results, and the values to write follow the address. */
-static uint64_t address_of(const Thread *thread, const Instruction *in) {
-  return OPERAND(in->results) + (uint64_t)in->offset;
-}
-
-static uint64_t element_of(const char *data, int element, Type type) {
-  size_t step = (size_t)type_bytes(type);
-  return extend(read_word(data + (size_t)element * step, step), type);
-}
-
 /* Flattened, since polling makes this the hottest path. */
 __attribute__((flatten)) static void run_load(Thread *thread, const Instruction *in) {
   char data[MAX_ACCESS_BYTES];
-  access_load(thread, in, address_of(thread, in), data);
-  for (int k = 0; k < in->width; k++) OPERAND(k) = element_of(data, k, in->type);
+  uint64_t address = address_of(thread, in);
+  access_load(thread, in, address, data);
+  set_loaded(thread, in, data);
+  if (in->may_be_late) late_loads_begin(thread, in, address, data);
 }
 
 static void run_store(Thread *thread, const Instruction *in) {
@@ -116,20 +109,40 @@ static void run_offset_address(Thread *thread, const Instruction *in) {
 }
 
 static void run_is_in_space(Thread *thread, const Instruction *in) {
-  OPERAND(0) = generic_space(OPERAND(1)) == in->space;
+  bool inside = generic_space(OPERAND(1)) == in->space;
+  if (inside && in->variant) {
+    inside = shared_rank(thread->block, OPERAND(1)) == block_rank(thread->block);
+  }
+  OPERAND(0) = inside;
 }
+
+static void run_map_to_block(Thread *thread, const Instruction *in) {
+  uint32_t rank = (uint32_t)OPERAND(2), size = thread->block->cluster->size;
+  if (rank >= size) {
+    stop("the cluster has %u blocks, and none of rank %u\n  for %s", size, rank,
+         describe_thread(thread, in));
+  }
+  OPERAND(0) =
+      generic_base((Space)in->space) + OPERAND(1) % SHARED_WINDOW + (rank + 1) * SHARED_WINDOW;
+}
+
+static void run_rank_of_address(Thread *thread, const Instruction *in) {
+  OPERAND(0) = shared_rank(thread->block, OPERAND(1));
+}
+
+static void run_nothing(Thread *thread, const Instruction *in) { (void)thread, (void)in; }
 
 static Space take_space(Decoder *d) {
-  if (take(d, "shared::cta")) return SPACE_SHARED;
-  return (Space)(1 + take_one_of(d, "global const shared local param"));
+  if (take(d, "shared::cta shared::cluster")) return SPACE_SHARED;
+  Space space = (Space)(1 + take_one_of(d, "global const shared local param"));
+  if (take(d, "param::entry param::func")) space = SPACE_PARAM;
+  return space == SPACE_PARAM && d->parameters_in_frame ? SPACE_LOCAL : space;
 }
 
-/* A launch without clusters has one for each block. */
-static Scope take_scope(Decoder *d) {
-  if (take(d, "cta cluster")) return SCOPE_BLOCK;
-  if (take(d, "sys")) return SCOPE_SYSTEM;
-  take(d, "gpu gl");
-  return SCOPE_GPU;
+static Scope take_scope(Decoder *d, Scope unstated) {
+  if (take(d, "gl")) return SCOPE_GPU;
+  int stated = take_one_of(d, "cta cluster gpu sys");
+  return stated < 0 ? unstated : (Scope)(SCOPE_BLOCK + stated);
 }
 
 /* What all accesses share. loads and stores are how many vectors are read back and written. */
@@ -139,7 +152,9 @@ static void decode_access(Decoder *d, Execute *execute, int loads, int stores) {
   in->strong = order > 0;
   in->acquires = order == 3 || order == 5;
   in->releases = order >= 4;
-  in->scope = (uint8_t)take_scope(d);
+  Scope unstated = order == 1 ? SCOPE_SYSTEM : SCOPE_THREAD;
+  if (execute == run_atomic) unstated = in->multimem ? SCOPE_SYSTEM : SCOPE_GPU;
+  in->scope = (uint8_t)take_scope(d, unstated);
   in->space = (uint8_t)take_space(d);
   in->width = (uint8_t)(1 << (1 + take_one_of(d, "v2 v4 v8")));
   if ((execute == run_load || execute == run_store) && take(d, "b128")) {
@@ -165,7 +180,7 @@ static void take_cache_hints(Decoder *d) {
   take(d, "mmio");
   take(d, "ca cg cs lu cv wb wt");
   take(d, "L1::evict_normal L1::evict_unchanged L1::evict_first L1::evict_last L1::no_allocate");
-  take(d, "L2::64B L2::128B L2::256B");
+  take_l2_hints(d);
 }
 
 static void decode_load(Decoder *d) {
@@ -194,6 +209,7 @@ static void decode_atomic(Decoder *d) {
   Instruction *in = d->in;
   take_reduction(d);
   take(d, "noftz");
+  take_l2_hints(d);
   decode_access(d, run_atomic, token_is(d->opcode, "atom"), in->operation == CAS ? 2 : 1);
   require_float_sum(d);
   if (in->operation == CAS && (in->results != 1 || in->width != 1))
@@ -206,6 +222,9 @@ static void decode_multimem(Decoder *d) {
   in->multimem = true;
   if (take(d, "st")) {
     decode_access(d, run_store, 0, 1);
+    if (!(in->guard & PRESET_BIT)) {
+      decode_reject(d, "ptxas 13.0 drops this predicate and always stores, so branch instead");
+    }
   } else if (take(d, "red")) {
     decode_atomic(d);
   } else if (take(d, "ld_reduce")) {
@@ -222,21 +241,42 @@ static void decode_cvta(Decoder *d) {
   uint64_t base = generic_base(take_space(d));
   d->in->offset = (int64_t)(take(d, "to") ? 0 - base : base);
   d->in->execute = run_offset_address;
+  d->in->is_arithmetic = true;
   take(d, "u64");
   expect_operands(d, 2);
 }
 
 static void decode_isspacep(Decoder *d) {
+  d->in->variant = has_modifier(d, "shared shared::cta"); /* and not another block's */
   d->in->space = (uint8_t)take_space(d);
   d->in->execute = run_is_in_space;
+  d->in->is_arithmetic = true;
   expect_operands(d, 2);
+}
+
+/* mapa and getctarank. space is what the result's address must be converted from. */
+static void decode_cluster_address(Decoder *d) {
+  bool maps = token_is(d->opcode, "mapa");
+  d->in->space = take(d, "shared::cluster") ? SPACE_GENERIC : SPACE_SHARED;
+  d->in->execute = maps ? run_map_to_block : run_rank_of_address;
+  d->in->is_arithmetic = true;
+  take(d, "u32 u64");
+  expect_operands(d, 2 + maps);
+}
+
+/* prefetch and createpolicy concern only the caches, whatever their modifiers. */
+static void decode_hint(Decoder *d) {
+  d->modifier_count = 0;
+  d->in->results = token_is(d->opcode, "createpolicy") && d->in->operand_count > 0;
+  d->in->execute = run_nothing;
+  d->in->is_arithmetic = true;
 }
 
 static void decode_fence(Decoder *d) {
   int order = take_one_of(d, "acquire release sc acq_rel");
   d->in->acquires = order != 1;
   d->in->releases = order != 0;
-  d->in->scope = (uint8_t)take_scope(d);
+  d->in->scope = (uint8_t)take_scope(d, SCOPE_GPU);
   if (take(d, "proxy")) {
     if (!take(d, "alias")) decode_reject(d, "unsupported proxy");
     d->in->scope = SCOPE_SYSTEM; /* as the instruction that it assembles to */
@@ -247,9 +287,19 @@ static void decode_fence(Decoder *d) {
 }
 
 const Opcode memory_opcodes[] = {
-    {"ld", decode_load, 0, 0},           {"st", decode_store, 0, 0},
-    {"atom", decode_atomic, 0, 0},       {"red", decode_atomic, 0, 0},
-    {"multimem", decode_multimem, 0, 0}, {"cvta", decode_cvta, 0, 0},
-    {"isspacep", decode_isspacep, 0, 0}, {"fence", decode_fence, 0, 0},
-    {"membar", decode_fence, 0, 0},      {0},
+    {"ld", decode_load, 0, 0},
+    {"st", decode_store, 0, 0},
+    {"atom", decode_atomic, 0, 0},
+    {"red", decode_atomic, 0, 0},
+    {"multimem", decode_multimem, 0, 0},
+    {"cvta", decode_cvta, 0, 0},
+    {"isspacep", decode_isspacep, 0, 0},
+    {"fence", decode_fence, 0, 0},
+    {"membar", decode_fence, 0, 0},
+    {"ldu", decode_load, 0, 0},
+    {"mapa", decode_cluster_address, 0, 0},
+    {"getctarank", decode_cluster_address, 0, 0},
+    {"prefetch", decode_hint, 0, 0},
+    {"createpolicy", decode_hint, 0, 0},
+    {0},
 };

@@ -1,153 +1,33 @@
-/* Reads one kernel: its parameters, declarations, labels and instructions. */
-#include <ctype.h>
+/* Reads a routine's body: its labels, directives and instructions. */
+#include "tests/sim/ptx/parser.h"
+
 #include <stdlib.h>
 #include <string.h>
 
-#include "tests/sim/ptx/decode.h"
-#include "tests/sim/ptx/module.h"
+#include "tests/sim/ptx/floats.h"
 
-#define MAX_REGISTERS (1U << 20)
-#define MAX_VARIABLE_BYTES (UINT64_C(512) * 1024) /* in one space of a kernel */
-#define MAX_PARAMETER_BYTES 32764
-
-/* A register, a run of them such as %r<9>, or a variable. */
-typedef struct {
-  Token name;
-  uint32_t operand;
-  uint32_t run; /* 0 unless it is a run */
-  bool wide;    /* of 128 bits, and so two operands */
-} Name;
-
-/* A label, or a jump to one. Each pair of braces is a scope, which may reuse outer names. */
-typedef struct {
-  Token name;
-  int position, scope;
-} Label;
-
-typedef struct {
-  int outer;
-  int names_before;
-} Braces;
-
-typedef struct {
-  Lexer lexer;
-  Kernel *kernel;
-  Name *names;
-  Label *labels, *jumps;
-  Braces *scopes;
-  int name_count, label_count, jump_count, scope_count;
-  int scope;
-  uint32_t virtual_count;
-} Parser;
-
-static uint32_t preset(Parser *p, PresetKind kind, uint64_t value) {
-  Kernel *kernel = p->kernel;
-  for (int i = 0; i < kernel->preset_count; i++) {
-    const Preset *known = &kernel->presets[i];
-    if (known->kind == kind && known->value == value) return PRESET_BIT | (uint32_t)i;
-  }
-  *APPEND(kernel->presets, kernel->preset_count) = (Preset){kind, value};
-  return PRESET_BIT | (uint32_t)(kernel->preset_count - 1);
+/* A literal such as 0.5, in the instruction's precision. */
+static uint64_t decimal_bits(Token token, Type type) {
+  char *end = NULL;
+  double value = strtod(token.text, &end);
+  if (end != token.text + token.length) lexer_reject(token, "unsupported literal");
+  return float_bits(value, (Type){KIND_FLOAT, type.bits == 64 ? 64 : 32, 1}, false);
 }
 
-/* Gives a variable its place in the kernel's parameter, shared or local memory. */
-static uint32_t place_variable(Parser *p, const Variable *variable) {
-  if (variable->dynamic) return preset(p, PRESET_DYNAMIC_SHARED, 0);
-  uint64_t *used = &p->kernel->local_bytes;
-  if (variable->space == SPACE_SHARED) used = &p->kernel->shared_bytes;
-  if (variable->space == SPACE_PARAM) used = &p->kernel->parameter_bytes;
-  uint64_t offset = round_up(*used, variable->alignment);
-  *used = offset + variable->bytes;
-  uint64_t room = variable->space == SPACE_PARAM ? MAX_PARAMETER_BYTES : MAX_VARIABLE_BYTES;
-  if (*used > room) lexer_reject(variable->name, "the kernel has no room for");
-  return preset(p, PRESET_VALUE, offset);
+static bool is_decimal(Token token) {
+  return token.kind == TOKEN_NUMBER && memchr(token.text, '.', (size_t)token.length) != NULL;
 }
 
-static void declare_variable(Parser *p, const Variable *variable) {
-  Name name = {variable->name, place_variable(p, variable), 0, false};
-  *APPEND(p->names, p->name_count) = name;
-}
-
-static void parse_registers(Parser *p, Token directive) {
-  Token type = directive; /* inline assembly may write ".reg.b32" */
-  if (token_is(directive, ".reg")) {
-    type = lexer_word(&p->lexer);
-  } else {
-    type.text += strlen(".reg");
-    type.length -= (int)strlen(".reg");
+/* Takes the name of a clock, and notes which of its bits are read. */
+static bool accept_clock(Lexer *lexer, Decoder *d) {
+  static const char *const clocks[] = {"%clock_hi", "%globaltimer_hi", "%clock",
+                                       "%clock64",  "%globaltimer",    "%globaltimer_lo"};
+  for (size_t i = 0; i < COUNT_OF(clocks); i++) {
+    if (!lexer_accept(lexer, clocks[i])) continue;
+    d->in->variant = i < 2 ? 32 : 0;
+    return d->reads_clock = true;
   }
-  bool wide = token_is(type, ".b128");
-  if (!wide && type_named(type.text + 1, type.length - 1).kind == KIND_NONE) {
-    lexer_reject(type, "unsupported register type");
-  }
-  do {
-    Name name = {lexer_word(&p->lexer), p->virtual_count, 0, wide};
-    if (lexer_accept(&p->lexer, "<")) {
-      uint64_t run = lexer_number(&p->lexer);
-      if (run + p->virtual_count > MAX_REGISTERS || run > MAX_REGISTERS)
-        lexer_reject(name.name, "too many registers in");
-      name.run = (uint32_t)run;
-      lexer_expect(&p->lexer, ">");
-    }
-    p->virtual_count += (name.run == 0 ? 1 : name.run) << wide;
-    *APPEND(p->names, p->name_count) = name;
-  } while (lexer_accept(&p->lexer, ","));
-  lexer_expect(&p->lexer, ";");
-}
-
-static bool is_in_run(const Name *name, Token word, uint32_t *index) {
-  if (word.length <= name->name.length) return false;
-  if (memcmp(word.text, name->name.text, (size_t)name->name.length) != 0) return false;
-  *index = 0;
-  for (int i = name->name.length; i < word.length; i++) {
-    if (!isdigit((unsigned char)word.text[i])) return false;
-    *index = *index * 10 + (uint32_t)(word.text[i] - '0');
-  }
-  return *index < name->run;
-}
-
-static uint32_t module_symbol(Parser *p, Token word) {
-  Module *module = p->kernel->module;
-  for (int i = 0; i < module->variable_count; i++) {
-    const Variable *variable = &module->variables[i];
-    if (!tokens_match(variable->name, word)) continue;
-    if (variable->space != SPACE_SHARED) return preset(p, PRESET_GLOBAL, (uint64_t)i);
-
-    /* It belongs to the outermost scope, so that every use finds the same place. */
-    Name name = {word, place_variable(p, variable), 0, false};
-    (void)APPEND(p->names, p->name_count);
-    memmove(p->names + 1, p->names, (size_t)(p->name_count - 1) * sizeof name);
-    p->names[0] = name;
-    for (int s = p->scope; s >= 0; s = p->scopes[s].outer) p->scopes[s].names_before++;
-    return name.operand;
-  }
-  lexer_reject(word, "unknown or unsupported name");
-}
-
-static const Name *declaration_of(const Parser *p, Token word, uint32_t *index) {
-  for (int i = p->name_count - 1; i >= 0; i--) {
-    const Name *name = &p->names[i];
-    *index = 0;
-    if (name->run == 0 ? tokens_match(name->name, word) : is_in_run(name, word, index)) return name;
-  }
-  return NULL;
-}
-
-static uint32_t look_up(Parser *p, Token word) {
-  static const char *const specials[] = {
-      "%tid.x",       "%tid.y",       "%tid.z",       "%ntid.x",      "%ntid.y",
-      "%ntid.z",      "%ctaid.x",     "%ctaid.y",     "%ctaid.z",     "%nctaid.x",
-      "%nctaid.y",    "%nctaid.z",    "%laneid",      "%lanemask_eq", "%lanemask_lt",
-      "%lanemask_le", "%lanemask_gt", "%lanemask_ge", "%gridid"};
-  uint32_t index = 0;
-  const Name *name = declaration_of(p, word, &index);
-  if (name != NULL) return name->operand + (index << name->wide);
-  for (size_t i = 0; i < COUNT_OF(specials); i++) {
-    if (token_is(word, specials[i])) return preset(p, PRESET_SPECIAL, i);
-  }
-  if (token_is(word, "WARP_SZ")) return preset(p, PRESET_VALUE, 32);
-  if (token_is(word, "_")) return p->virtual_count++;
-  return module_symbol(p, word);
+  return false;
 }
 
 static void parse_scalar(Parser *p, Decoder *d) {
@@ -156,16 +36,18 @@ static void parse_scalar(Parser *p, Decoder *d) {
   if (lexer_accept(&p->lexer, "!")) in->inverted |= 1U << in->operand_count;
 
   uint32_t operand = 0;
-  if (p->lexer.token.kind != TOKEN_WORD) {
+  if (is_decimal(p->lexer.token)) {
+    operand = preset(p, PRESET_VALUE, decimal_bits(lexer_next(&p->lexer), d->last_type));
+  } else if (p->lexer.token.kind != TOKEN_WORD) {
     operand = preset(p, PRESET_VALUE, lexer_number(&p->lexer));
-  } else if (lexer_accept(&p->lexer, "%globaltimer") || lexer_accept(&p->lexer, "%clock64") ||
-             lexer_accept(&p->lexer, "%clock")) {
-    d->reads_clock = true;
+  } else if (accept_clock(&p->lexer, d)) {
     operand = preset(p, PRESET_VALUE, 0);
   } else {
     uint32_t index = 0;
     const Name *name = declaration_of(p, p->lexer.token, &index);
     bool wide = name != NULL && name->wide;
+    if (name != NULL && name->is_predicate) d->predicates |= 1U << in->operand_count;
+    if (name != NULL && name->in_frame) d->parameters_in_frame = true;
     operand = look_up(p, lexer_next(&p->lexer));
     if (wide) in->operand[in->operand_count++] = operand++;
     if (in->operand_count == MAX_OPERANDS) lexer_reject(in->spelling, "too many operands for");
@@ -178,7 +60,8 @@ static void parse_operand(Parser *p, Decoder *d) {
   int before = d->in->operand_count;
   if (lexer_accept(lexer, "[")) {
     parse_scalar(p, d);
-    if (lexer_accept(lexer, "+")) d->in->offset = (int64_t)lexer_number(lexer);
+    int64_t *offset = d->addresses++ == 0 ? &d->in->offset : &d->in->source_offset;
+    if (lexer_accept(lexer, "+")) *offset = (int64_t)lexer_number(lexer);
     lexer_expect(lexer, "]");
   } else if (lexer_accept(lexer, "{")) {
     do parse_scalar(p, d);
@@ -191,13 +74,50 @@ static void parse_operand(Parser *p, Decoder *d) {
   d->group_size[d->group_count++] = d->in->operand_count - before;
 }
 
-static Instruction *add_instruction(Parser *p, Token spelling) {
+Instruction *add_instruction(Parser *p, Token spelling) {
   uint32_t always = preset(p, PRESET_VALUE, 1);
   Instruction *in = APPEND(p->kernel->code, p->kernel->length);
   in->guard = always;
+  in->kernel = p->kernel;
   in->spelling = spelling;
   in->location = p->kernel->location_count - 1;
   return in;
+}
+
+static const Label *find_label(const Parser *p, Token name, int innermost) {
+  for (int scope = innermost; scope >= 0; scope = p->scopes[scope].outer) {
+    for (const Label *label = p->labels; label < p->labels + p->label_count; label++) {
+      if (label->scope == scope && tokens_match(label->name, name)) return label;
+    }
+  }
+  lexer_reject(name, "unknown label");
+}
+
+/* The latest instruction jumps to the label that the lexer gives. */
+static void add_jump(Parser *p, Lexer *lexer) {
+  Label jump = {.name = lexer_word(lexer), .position = p->kernel->length - 1, .scope = p->scope};
+  *APPEND(p->jumps, p->jump_count) = jump;
+}
+
+/* An instruction without operands that the text does not have. */
+static Instruction *add_implied(Parser *p, const char *opcode) {
+  Token spelling = {TOKEN_WORD, opcode, (int)strlen(opcode), p->lexer.token.line};
+  Decoder d = decode_begin(add_instruction(p, spelling));
+  d.in_function = p->routine != 0;
+  decode_finish(&d);
+  return d.in;
+}
+
+/* Follows a brx.idx with a jump to each of its targets. */
+static void add_table(Parser *p, Token name) {
+  int branch = p->kernel->length - 1;
+  Lexer targets = find_label(p, name, p->scope)->rest;
+  lexer_expect(&targets, ".branchtargets");
+  do {
+    add_implied(p, "bra")->in_table = true;
+    add_jump(p, &targets);
+  } while (lexer_accept(&targets, ","));
+  p->kernel->code[branch].offset = p->kernel->length - 1 - branch;
 }
 
 static void parse_instruction(Parser *p, Token first) {
@@ -208,17 +128,26 @@ static void parse_instruction(Parser *p, Token first) {
     in->spelling = lexer_word(&p->lexer);
   }
 
-  Decoder d = decode_begin(p->kernel, in);
+  Decoder d = decode_begin(in);
+  d.in_function = d.parameters_in_frame = p->routine != 0;
+  Token table = {0};
   if (token_is(d.opcode, "bra")) {
-    Label jump = {lexer_word(&p->lexer), p->kernel->length - 1, p->scope};
-    *APPEND(p->jumps, p->jump_count) = jump;
+    add_jump(p, &p->lexer);
+  } else if (token_is(d.opcode, "brx")) {
+    parse_operand(p, &d);
+    lexer_expect(&p->lexer, ",");
+    table = lexer_word(&p->lexer);
+  } else if (token_is(d.opcode, "call")) {
+    parse_call(p, &d);
   } else if (!token_is(p->lexer.token, ";")) {
     do parse_operand(p, &d);
     while (lexer_accept(&p->lexer, ","));
   }
   lexer_expect(&p->lexer, ";");
-  in->only_computes = d.is_arithmetic && !d.reads_clock && !token_is(first, "@");
+  bool steady = !d.reads_clock && !token_is(first, "@");
   decode_finish(&d);
+  in->only_computes = in->is_arithmetic && steady;
+  if (table.text != NULL) add_table(p, table);
 }
 
 static Location parse_position(Lexer *lexer) {
@@ -251,23 +180,19 @@ static void parse_directive(Parser *p, Token word) {
     parse_registers(p, word);
   } else if (token_is(word, ".loc")) {
     parse_location(p, word);
-  } else if (token_is(word, ".pragma")) {
+  } else if (token_is(word, ".pragma") || token_is(word, ".callprototype") ||
+             token_is(word, ".branchtargets")) {
     while (p->lexer.token.kind != TOKEN_END && !token_is(lexer_next(&p->lexer), ";")) continue;
-  } else if (space == SPACE_SHARED || space == SPACE_LOCAL) {
+  } else if (space >= SPACE_SHARED) {
     Variable variable = parse_variable(&p->lexer, space);
-    declare_variable(p, &variable);
+    declare_variable(p, &variable, space != SPACE_SHARED);
     lexer_expect(&p->lexer, ";");
-  } else if (space == SPACE_PARAM) {
-    stop(
-        "kernel %.*s uses 'call', which is not simulated: avoid printf, assert, -G and "
-        "__noinline__",
-        SPELLING(p->kernel->name));
   } else {
     lexer_reject(word, "unsupported directive");
   }
 }
 
-static void parse_body(Parser *p) {
+void parse_body(Parser *p) {
   do {
     Token token = lexer_next(&p->lexer);
     if (token_is(token, "{")) {
@@ -279,7 +204,7 @@ static void parse_body(Parser *p) {
       p->name_count = p->scopes[p->scope].names_before;
       p->scope = p->scopes[p->scope].outer;
     } else if (token.kind == TOKEN_WORD && lexer_accept(&p->lexer, ":")) {
-      *APPEND(p->labels, p->label_count) = (Label){token, p->kernel->length, p->scope};
+      *APPEND(p->labels, p->label_count) = (Label){token, p->kernel->length, p->scope, p->lexer};
     } else if (token.kind == TOKEN_WORD && token.text[0] == '.') {
       parse_directive(p, token);
     } else if (token.kind == TOKEN_WORD || token_is(token, "@")) {
@@ -289,59 +214,8 @@ static void parse_body(Parser *p) {
     }
   } while (p->scope >= 0);
 
-  Token ret = {TOKEN_WORD, "ret", 3, p->lexer.line}; /* a body may end without one */
-  Decoder d = decode_begin(p->kernel, add_instruction(p, ret));
-  decode_finish(&d);
-}
-
-static void parse_signature(Parser *p) {
-  Lexer *lexer = &p->lexer;
-  lexer_expect(lexer, "(");
-  while (!lexer_accept(lexer, ")")) {
-    lexer_expect(lexer, ".param");
-    Variable variable = parse_variable(lexer, SPACE_PARAM);
-    declare_variable(p, &variable);
-    Parameter parameter = {p->kernel->parameter_bytes - variable.bytes, variable.bytes};
-    *APPEND(p->kernel->parameters, p->kernel->parameter_count) = parameter;
-    lexer_accept(lexer, ",");
+  add_implied(p, "ret"); /* a body may end without one */
+  for (const Label *jump = p->jumps; jump < p->jumps + p->jump_count; jump++) {
+    p->kernel->code[jump->position].offset = find_label(p, jump->name, jump->scope)->position;
   }
-
-  for (;;) {
-    if (lexer_accept(lexer, ".maxntid")) {
-      p->kernel->max_threads = 1;
-      do p->kernel->max_threads *= (uint32_t)lexer_number(lexer);
-      while (lexer_accept(lexer, ","));
-    } else if (lexer_accept(lexer, ".minnctapersm") || lexer_accept(lexer, ".maxnreg")) {
-      lexer_number(lexer);
-    } else {
-      return;
-    }
-  }
-}
-
-static int find_label(const Parser *p, const Label *jump) {
-  for (int scope = jump->scope; scope >= 0; scope = p->scopes[scope].outer) {
-    for (int i = 0; i < p->label_count; i++) {
-      const Label *label = &p->labels[i];
-      if (label->scope == scope && tokens_match(label->name, jump->name)) return label->position;
-    }
-  }
-  lexer_reject(jump->name, "unknown label");
-}
-
-Kernel *parse_kernel(Module *module, Token name, Lexer lexer) {
-  Kernel *kernel = allocate(sizeof *kernel);
-  *kernel = (Kernel){.module = module, .name = name, .max_threads = 1024};
-  Parser p = {.lexer = lexer, .kernel = kernel, .scope = -1};
-  parse_signature(&p);
-  parse_body(&p);
-  for (int i = 0; i < p.jump_count; i++) {
-    kernel->code[p.jumps[i].position].offset = find_label(&p, &p.jumps[i]);
-  }
-  assign_registers(kernel, p.virtual_count);
-  free(p.names);
-  free(p.labels);
-  free(p.jumps);
-  free(p.scopes);
-  return kernel;
 }

@@ -32,7 +32,8 @@ typedef enum {
   SPACE_PARAM
 } Space;
 
-typedef enum { SCOPE_THREAD, SCOPE_BLOCK, SCOPE_GPU, SCOPE_SYSTEM } Scope;
+/* A weak access has SCOPE_THREAD. */
+typedef enum { SCOPE_THREAD, SCOPE_BLOCK, SCOPE_CLUSTER, SCOPE_GPU, SCOPE_SYSTEM, SCOPES } Scope;
 
 typedef enum { ROUND_NEAREST, ROUND_TO_ZERO, ROUND_DOWN, ROUND_UP } Rounding;
 
@@ -46,8 +47,12 @@ typedef struct {
 } Location;
 
 typedef struct Thread Thread;
+typedef struct Kernel Kernel;
 typedef struct Instruction Instruction;
 typedef void Execute(Thread *thread, const Instruction *in);
+
+/* Carries out an instruction for the 32 threads of a warp, which all wait at it. */
+typedef void WarpExecute(Thread *const *lanes, const Instruction *in);
 
 #define MAX_OPERANDS 17
 
@@ -55,7 +60,8 @@ struct Instruction {
   Execute *execute;
   uint32_t guard; /* a register: the instruction is skipped if its low bit is skip_on */
   uint8_t skip_on;
-  bool only_computes; /* it has no guard, touches only registers, and never ends a turn */
+  bool is_arithmetic; /* it touches only registers */
+  bool only_computes; /* besides, it has no guard and never ends a turn */
   uint8_t operand_count;
   uint8_t results; /* how many of the first operands it writes */
   uint8_t width;   /* of its vector operand */
@@ -63,17 +69,23 @@ struct Instruction {
   uint8_t operation, variant; /* their meaning belongs to execute */
   uint8_t space;
   bool flush, saturate; /* .ftz and .sat */
+  bool relu, finite;    /* .relu and .satfinite */
   uint8_t rounding;
   bool indivisible; /* a strong access to one scalar of 128 bits */
   bool strong;      /* a memory access that is relaxed, volatile or stronger */
+  bool may_be_late; /* a load that a store may follow before its result is used */
   bool multimem;
   bool acquires, releases;
   uint8_t scope;
   bool jumps, exits;
+  bool in_table; /* a jump that brx.idx picks from among those that follow it */
   uint8_t role;
   uint32_t inverted; /* a bit for each operand written as !p */
   int64_t offset;    /* of its address, or the instruction that it jumps to */
   uint32_t operand[MAX_OPERANDS];
+  int64_t source_offset; /* of a second address */
+  WarpExecute *for_warp;
+  const Kernel *kernel;
   Token spelling;
   int location; /* or -1 */
 };
@@ -92,40 +104,53 @@ typedef struct {
 
 typedef enum { PRESET_VALUE, PRESET_SPECIAL, PRESET_GLOBAL, PRESET_DYNAMIC_SHARED } PresetKind;
 
-/* The first four come in threes: x, y and z. */
-typedef enum {
-  SPECIAL_TID = 0,
-  SPECIAL_NTID = 3,
-  SPECIAL_CTAID = 6,
-  SPECIAL_NCTAID = 9,
-  SPECIAL_LANEID = 12,
-  SPECIAL_LANES_EQUAL,
-  SPECIAL_LANES_BELOW,
-  SPECIAL_LANES_UP_TO,
-  SPECIAL_LANES_ABOVE,
-  SPECIAL_LANES_FROM,
-  SPECIAL_GRIDID
-} Special;
-
 /* What a register holds when a thread starts. */
 typedef struct {
   PresetKind kind;
-  uint64_t value; /* a literal, a Special, or an index into the module's variables */
+  uint64_t value; /* a literal, a special register, or an index into the module's variables */
 } Preset;
 
 typedef struct {
   uint64_t offset, bytes;
 } Parameter;
 
+/* A kernel's own body, or a device function. */
+typedef struct {
+  Token name;
+  int function; /* among the module's */
+  int entry;    /* its first instruction */
+  Parameter *parameters, result;
+  int parameter_count;
+  uint64_t frame_bytes, alignment;
+  int registers; /* besides the presets */
+} Routine;
+
+#define INDIRECT (-1)
+
+/* The arguments and the result lie in the caller's frame. */
+typedef struct {
+  int caller, callee; /* routines; the callee may be INDIRECT */
+  Parameter *arguments, result;
+  int argument_count;
+} Call;
+
+/* A function's address is this plus its place in the module. No memory is there. */
+#define FUNCTION_ADDRESSES (UINT64_C(0x30) << 56)
+
+#define MAX_VARIABLE_BYTES (UINT64_C(512) * 1024) /* in one space of a kernel */
+
 typedef struct Module Module;
 
-typedef struct {
+struct Kernel {
   Module *module;
   Token name;
-  Parameter *parameters;
-  int parameter_count;
+  Routine *routines; /* its own body is the first */
+  Call *calls;
+  int routine_count, call_count;
   uint64_t parameter_bytes, shared_bytes, local_bytes;
   uint32_t max_threads;
+  uint32_t cluster[3], max_cluster_blocks; /* zeros unless it states them */
+  bool needs_cluster;
   Instruction *code;
   int length;
   Preset *presets;
@@ -133,7 +158,7 @@ typedef struct {
   Location *locations;
   int location_count;
   int register_count; /* presets included */
-} Kernel;
+};
 
 /* While a kernel is parsed, an operand with this bit is a preset, and one without is a virtual
  * register. */
@@ -142,7 +167,11 @@ typedef struct {
 /* Reads a kernel from its parameter list on. */
 Kernel *parse_kernel(Module *module, Token name, Lexer lexer);
 
-/* Packs the virtual registers into as few as their lifetimes allow, and renumbers the operands. */
-void assign_registers(Kernel *kernel, uint32_t virtual_count);
+/* Packs the virtual registers of the code from entry on into as few as their lifetimes allow, and
+ * returns how many that is. */
+int assign_registers(Kernel *kernel, int entry, uint32_t virtual_count);
+
+/* Puts the presets first in the register file, once every routine has been read. */
+void place_presets(Kernel *kernel);
 
 #endif

@@ -14,6 +14,7 @@ typedef struct {
 /* The liveness of every register at the start of every basic block. */
 typedef struct {
   const Kernel *kernel;
+  int entry;     /* of the routine, which ends with the kernel's code so far */
   int *block_at; /* for each instruction that starts one, else -1 */
   int blocks;
   size_t words;
@@ -33,13 +34,13 @@ static void set_live(uint64_t *set, uint32_t operand, bool live) {
 static void find_blocks(Flow *flow) {
   const Kernel *kernel = flow->kernel;
   flow->block_at = allocate(((size_t)kernel->length + 1) * sizeof(int));
-  flow->block_at[0] = 1;
-  for (int i = 0; i < kernel->length; i++) {
+  flow->block_at[flow->entry] = 1;
+  for (int i = flow->entry; i < kernel->length; i++) {
     const Instruction *in = &kernel->code[i];
     if (in->jumps) flow->block_at[in->offset] = 1;
     if (in->jumps || in->exits) flow->block_at[i + 1] = 1;
   }
-  for (int i = 0; i <= kernel->length; i++) {
+  for (int i = flow->entry; i <= kernel->length; i++) {
     flow->block_at[i] = flow->block_at[i] ? flow->blocks++ : -1;
   }
 }
@@ -62,10 +63,10 @@ static void touch_all(const Flow *flow, Lifetime *lifetimes, const uint64_t *set
 static bool propagate(const Flow *flow, uint64_t *live, Lifetime *lifetimes) {
   size_t bytes = flow->words * sizeof *live;
   bool changed = false;
-  for (int i = flow->kernel->length - 1; i >= 0; i--) {
+  for (int i = flow->kernel->length - 1; i >= flow->entry; i--) {
     const Instruction *in = &flow->kernel->code[i];
     bool always = (in->guard & PRESET_BIT) != 0;
-    if (always && (in->jumps || in->exits)) memset(live, 0, bytes);
+    if (always && (in->jumps || in->exits) && !in->in_table) memset(live, 0, bytes);
     if (in->jumps) {
       const uint64_t *target = live_into(flow, (int)in->offset);
       for (size_t w = 0; w < flow->words; w++) live[w] |= target[w];
@@ -93,15 +94,15 @@ static int by_start(const void *a, const void *b) {
 }
 
 static uint32_t renumber(const uint32_t *place, uint32_t operand) {
-  return operand & PRESET_BIT ? operand & ~PRESET_BIT : place[operand];
+  return operand & PRESET_BIT ? operand : place[operand];
 }
 
-void assign_registers(Kernel *kernel, uint32_t virtual_count) {
+int assign_registers(Kernel *kernel, int entry, uint32_t virtual_count) {
   Lifetime *lifetimes = allocate(virtual_count * sizeof *lifetimes);
   for (uint32_t id = 0; id < virtual_count; id++)
     lifetimes[id] = (Lifetime){id, kernel->length, -1};
 
-  Flow flow = {.kernel = kernel, .words = virtual_count / 64 + 1};
+  Flow flow = {.kernel = kernel, .entry = entry, .words = virtual_count / 64 + 1};
   find_blocks(&flow);
   flow.live_in = allocate((size_t)flow.blocks * flow.words * sizeof(uint64_t));
   uint64_t *live = allocate(flow.words * sizeof *live);
@@ -117,11 +118,10 @@ void assign_registers(Kernel *kernel, uint32_t virtual_count) {
     while (vacant < used && busy_until[vacant] >= l->first) vacant++;
     used += vacant == used;
     busy_until[vacant] = l->last;
-    place[l->id] = (uint32_t)(kernel->preset_count + vacant);
+    place[l->id] = (uint32_t)vacant;
   }
-  kernel->register_count = kernel->preset_count + used;
 
-  for (Instruction *in = kernel->code; in < kernel->code + kernel->length; in++) {
+  for (Instruction *in = kernel->code + entry; in < kernel->code + kernel->length; in++) {
     in->guard = renumber(place, in->guard);
     for (int k = 0; k < in->operand_count; k++) in->operand[k] = renumber(place, in->operand[k]);
   }
@@ -131,4 +131,19 @@ void assign_registers(Kernel *kernel, uint32_t virtual_count) {
   free(flow.live_in);
   free(flow.block_at);
   free(lifetimes);
+  return used;
+}
+
+static uint32_t after_presets(const Kernel *kernel, uint32_t operand) {
+  return operand & PRESET_BIT ? operand & ~PRESET_BIT : operand + (uint32_t)kernel->preset_count;
+}
+
+void place_presets(Kernel *kernel) {
+  kernel->register_count += kernel->preset_count;
+  for (Instruction *in = kernel->code; in < kernel->code + kernel->length; in++) {
+    in->guard = after_presets(kernel, in->guard);
+    for (int k = 0; k < in->operand_count; k++) {
+      in->operand[k] = after_presets(kernel, in->operand[k]);
+    }
+  }
 }

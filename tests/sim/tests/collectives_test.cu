@@ -1,4 +1,4 @@
-// NCCL's host calls that a benchmark needs: splitting a communicator, and all-reduce.
+// NCCL's host calls: splitting a communicator, all-reduce, non-blocking calls and revoking.
 #include <gtest/gtest.h>
 
 #include <cstdint>
@@ -135,6 +135,44 @@ TEST_F(Collectives, AllReduceKeepsItsPlaceInAGraphThatIsReplayed) {
   });
   Finish(kRanks);
   for (const int *on_gpu : data) EXPECT_EQ(Fetch(on_gpu, 1)[0], (0 + 1 + 2 + 3) * 4 * 4);
+}
+
+TEST_F(Collectives, RevokingEndsAHungCollectiveAndKeepsTheCommunicator) {
+  const Rank &rank = team_[0];
+  Check(cudaSetDevice(0));
+  int *data = Upload(std::vector<int>{1});
+  auto reduce = [&] { return ncclAllReduce(data, data, 1, ncclInt, ncclSum, rank.comm, nullptr); };
+  Check(reduce());
+  for (int i = 0; i < 100; i++) EXPECT_EQ(cudaStreamQuery(nullptr), cudaErrorNotReady);
+  Check(ncclCommRevoke(rank.comm, NCCL_REVOKE_DEFAULT));
+  EXPECT_EQ(cudaDeviceSynchronize(), cudaSuccess);
+  EXPECT_EQ(reduce(), ncclInvalidUsage);
+  EXPECT_EQ(ncclCommRevoke(rank.comm, NCCL_REVOKE_DEFAULT), ncclInvalidArgument);
+  EXPECT_EQ(ncclCommWindowDeregister(rank.comm, rank.window), ncclSuccess);
+}
+
+TEST(NonBlocking, CreatingADeviceCommunicatorReturnsSuccessWhileItsJobRuns) {
+  ncclUniqueId id;
+  ncclComm_t comms[2];
+  ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
+  config.blocking = 0;
+  Check(ncclGetUniqueId(&id));
+  auto state = [&](int r) {  // The first poll never sees a job's end.
+    ncclResult_t result = ncclSuccess;
+    for (int poll = 0; poll < 2; poll++) Check(ncclCommGetAsyncError(comms[r], &result));
+    return result;
+  };
+  for (int r = 0; r < 2; r++) {
+    Check(cudaSetDevice(r));
+    EXPECT_EQ(ncclCommInitRankConfig(&comms[r], 2, id, r, &config), ncclInProgress);
+  }
+  for (int r = 0; r < 2; r++) Check(state(r));
+
+  EXPECT_EQ(RequestDeviceComm(comms[0], false), ncclSuccess);
+  EXPECT_EQ(state(0), ncclInProgress);
+  EXPECT_EQ(RequestDeviceComm(comms[1], false), ncclSuccess);
+  EXPECT_EQ(ncclAllGather(nullptr, nullptr, 0, ncclChar, comms[1], nullptr), ncclInvalidArgument);
+  for (int r = 0; r < 2; r++) EXPECT_EQ(state(r), ncclSuccess);
 }
 
 }  // namespace

@@ -36,9 +36,17 @@ enum Case : int {
   kDestinationOverrun,
   kUnknownSignal,
   kNoSignal,
+  kOffRail,  // As kOtherPeer, where only the rail is connected.
   kPing,
   kSignalledValue,
-  kValues
+  kValues,
+  kStrongAfterData,  // From here on NCCL has weak signals.
+  kWeakWithData,
+  kWeakAfterData,
+  kLegacyAfterData,  // The deprecated type, where strong signals were not required.
+  kUnaskedStrong,
+  kGet,
+  kTimeout
 };
 
 struct Mailbox {
@@ -54,7 +62,8 @@ __host__ __device__ uint32_t Message(int rank, int round, int lane) {
 __global__ void Ring(ncclDevComm comm, ncclWindow_t window, Case c, uint32_t *received) {
   ncclGin gin(comm, 0), data(comm, c == kOtherContext || c == kFlushAsArrival ? 1 : 0);
   ncclTeam rail = ncclTeamRail(comm), world = ncclTeamWorld(comm);
-  int lane = static_cast<int>(threadIdx.x), twin = comm.lsaRank ^ (c == kOtherPeer ? 1 : 0);
+  int lane = static_cast<int>(threadIdx.x);
+  int twin = comm.lsaRank ^ (c == kOtherPeer || c == kOffRail ? 1 : 0);
   int next = (comm.rank + comm.lsaSize) % comm.nRanks;
   int previous = (rail.rank + rail.nRanks - 1) % rail.nRanks;
   auto *own = static_cast<Mailbox *>(ncclGetLocalPointer(window, 0));
@@ -93,7 +102,7 @@ __host__ __device__ uint64_t Value(int rank, int i) { return (rank + 1) * 0x0102
 
 // All threads fill one ring with values, and then wait for the rail in NCCL's barrier.
 __global__ void Values(ncclDevComm comm, ncclWindow_t window) {
-  ncclGin gin(comm, 2);
+  ncclGin gin(comm, static_cast<int>(2 % comm.ginContextCount));
   int next = (comm.rank + comm.lsaSize) % comm.nRanks;
 #pragma unroll 1
   for (int i = static_cast<int>(threadIdx.x); i < kValueCount; i += kThreads) {
@@ -114,6 +123,40 @@ __global__ void Ping(ncclDevComm comm, ncclWindow_t window, bool with_value) {
   gin.waitSignal(ncclCoopThread(), kArrived, 1);
 }
 
+// One thread sends one message, with a signal of either strength.
+__global__ void Once([[maybe_unused]] ncclDevComm comm, [[maybe_unused]] ncclWindow_t window,
+                     [[maybe_unused]] Case c, [[maybe_unused]] uint32_t *received) {
+#if NCCL_VERSION_CODE >= 23005
+  ncclGin gin(comm, 1);
+  ncclTeam rail = ncclTeamRail(comm);
+  int next = (rail.rank + 1) % rail.nRanks;
+  auto *own = static_cast<Mailbox *>(ncclGetLocalPointer(window, 0));
+  size_t to = offsetof(Mailbox, slots), bytes = sizeof own->source;
+  for (int lane = 0; lane < kThreads; lane++) own->source[lane] = Message(comm.rank, 0, lane);
+  if (c == kGet) gin.get(rail, next, window, 0, window, to, bytes);
+  if (c == kWeakWithData) {
+    gin.put(rail, next, window, to, window, 0, bytes, ncclGin_WeakSignalInc{kArrived});
+  } else {
+    gin.put(rail, next, window, to, window, 0, bytes);
+    if (c == kWeakAfterData) {
+      gin.signal(rail, next, ncclGin_WeakSignalInc{kArrived});
+    } else if (c == kLegacyAfterData) {
+      gin.signal(rail, next, ncclGin_SignalInc{kArrived});
+    } else {
+      gin.signal(rail, next, ncclGin_StrongSignalInc{kArrived});
+    }
+  }
+  gin.waitSignal(ncclCoopThread(), kArrived, 1);
+#if NCCL_VERSION_CODE >= 23203
+  if (c == kTimeout && gin.waitSignal(ncclCoopThread(), kArrived, 2, 64, cuda::memory_order_acquire,
+                                      1000000000) != ncclTimeout) {
+    return;
+  }
+#endif
+  for (int lane = 0; lane < kThreads; lane++) received[lane] = own->slots[0][lane];
+#endif
+}
+
 __global__ void Touch(ncclWindow_t window, int peer, bool store) {
   auto *word = static_cast<volatile int *>(ncclGetPeerPointer(window, 0, peer));
   if (store || *word != 0) *word = 1;
@@ -126,11 +169,19 @@ __global__ void FindTeams(ncclDevComm comm, ncclTeam *teams) {
 
 __global__ void Store(char *address, char value) { *address = value; }
 
-std::vector<ncclDevComm> MakeDeviceComms(const std::vector<Rank> &team) {
+std::vector<ncclDevComm> MakeDeviceComms(const std::vector<Rank> &team, [[maybe_unused]] Case c) {
   std::vector<ncclDevComm> comms(team.size());
   ncclDevCommRequirements needs = NoRequirements();
   needs.ginSignalCount = kSignals;
   needs.ginCounterCount = needs.railGinBarrierCount = 1;
+#if NCCL_VERSION_CODE >= 22907
+  needs.ginConnectionType = c == kOtherPeer ? NCCL_GIN_CONNECTION_FULL : NCCL_GIN_CONNECTION_RAIL;
+#endif
+#if NCCL_VERSION_CODE >= 23005
+  needs.ginStrongSignalsRequired =
+      c != kWeakWithData && c != kLegacyAfterData && c != kUnaskedStrong;
+  needs.ginVaSignalsRequired = false;
+#endif
   Check(ncclGroupStart());
   for (int r = 0; r < kRanks; r++) Check(ncclDevCommCreate(team[r].comm, &needs, &comms[r]));
   Check(ncclGroupEnd());
@@ -151,7 +202,7 @@ bool Holds(const T *on_gpu, int count, Expected expected) {
 bool Exchange(Case c) {
   size_t bytes = c == kValues ? kValueCount * sizeof(uint64_t) : sizeof(Mailbox);
   std::vector<Rank> team = MakeTeam(kRanks, bytes, 0);
-  std::vector<ncclDevComm> comms = MakeDeviceComms(team);
+  std::vector<ncclDevComm> comms = MakeDeviceComms(team, c);
   if (comms[0].ginContextCount == 0) {
     std::puts("created without GIN");
     return false;
@@ -162,6 +213,8 @@ bool Exchange(Case c) {
     received[r] = Allocate<uint32_t>(kRounds * kThreads);
     if (c == kValues) {
       Values<<<1, kThreads, 0, team[r].stream>>>(comms[r], team[r].window);
+    } else if (c >= kStrongAfterData) {
+      Once<<<1, 1, 0, team[r].stream>>>(comms[r], team[r].window, c, received[r]);
     } else if (c >= kPing) {
       Ping<<<1, 1, 0, team[r].stream>>>(comms[r], team[r].window, c == kSignalledValue);
     } else {
@@ -172,9 +225,14 @@ bool Exchange(Case c) {
   bool right = true;
   for (int r = 0; r < kRanks && right && c != kPing; r++) {
     int from = (r + kRanks - comms[r].lsaSize) % kRanks;
+    int rounds = c >= kStrongAfterData ? 1 : kRounds;
+    if (c == kSignalledValue) {
+      right = Holds(reinterpret_cast<int *>(team[r].own), 1, [](int) { return 1; });
+      continue;
+    }
     right = c == kValues ? Holds(reinterpret_cast<uint64_t *>(team[r].own), kValueCount,
                                  [&](int i) { return Value(from, i); })
-                         : Holds(received[r], kRounds * kThreads,
+                         : Holds(received[r], rounds * kThreads,
                                  [&](int i) { return Message(from, i / kThreads, i % kThreads); });
   }
   for (int r = 0; r < kRanks; r++) {  // The last acknowledgements may still be on their way.
@@ -256,7 +314,15 @@ int main(int argc, char **argv) {
                                                  {"no_signal", kNoSignal},
                                                  {"ping", kPing},
                                                  {"signalled_value", kSignalledValue},
-                                                 {"values", kValues}};
+                                                 {"values", kValues},
+                                                 {"off_rail", kOffRail},
+                                                 {"strong_after_data", kStrongAfterData},
+                                                 {"weak_with_data", kWeakWithData},
+                                                 {"weak_after_data", kWeakAfterData},
+                                                 {"legacy_after_data", kLegacyAfterData},
+                                                 {"unasked_strong", kUnaskedStrong},
+                                                 {"get", kGet},
+                                                 {"timeout", kTimeout}};
   if (argc < 2) return 2;
   std::string name = argv[1];
   if (exchanges.count(name) != 0) return Exchange(exchanges.at(name)) ? 0 : 1;

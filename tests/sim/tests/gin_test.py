@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import tempfile
 import unittest
 from unittest import mock
@@ -17,7 +18,7 @@ def run(flags, *words):
 
 
 VERSION = int(run("", "version").stdout)
-needs_gin = unittest.skipIf(VERSION >= 22907, "GIN is not simulated for this NCCL")
+needs_weak_signals = unittest.skipIf(VERSION < 23005, "this NCCL has only strong signals")
 
 
 class Case(unittest.TestCase):
@@ -87,12 +88,20 @@ class Nodes(Case):
             self.assertEqual((result.returncode != 0, result.stdout), (True, ""))
             self.assertIn(message, result.stderr)
 
-    @unittest.skipIf(VERSION < 22907, "GIN is simulated for this NCCL")
-    def test_the_gin_of_a_later_nccl_is_refused(self):
-        self.assert_stopped(run("--nodes 2", "sound"), "GIN after NCCL 2.29.3 is not simulated")
+    @unittest.skipUnless(22900 <= VERSION < 23000, "only 2.29's programs are refused")
+    def test_a_later_library_withholds_gin(self):
+        self.assert_prints(run("--nodes 2 --nccl-version 23007", "properties"), ["multicast"])
+        result = run("--nodes 2 --nccl-version 23007", "sound")
+        self.assertEqual((result.returncode, result.stderr.split("\n")[0]), (2, "invalid usage"))
+
+    @needs_weak_signals
+    def test_a_back_end_without_strong_signals_serves_those_who_need_none(self):
+        self.assert_prints(run("--nodes 2 --no-strong-signals", "weak_with_data"), [])
+        result = run("--nodes 2 --no-strong-signals", "sound")
+        self.assertEqual(result.returncode, NCCL_ERROR)
+        self.assertIn("invalid usage" if VERSION < 23100 else "internal error", result.stderr)
 
 
-@needs_gin
 class Ordering(Case):
     def assert_passes(self, flags, case, seeds=SEEDS):
         result = run(f"{flags} --seeds {seeds}", case)
@@ -113,6 +122,18 @@ class Ordering(Case):
     def test_a_stalled_node_catches_up(self):
         self.assert_passes("--nodes 2 --stall-node 1 --at 7", "sound", seeds=3)
 
+    @needs_weak_signals
+    def test_a_weak_signal_covers_its_own_put_and_a_strong_one_the_earlier_too(self):
+        self.assert_passes("--nodes 2", "weak_with_data")
+        self.assert_passes("--nodes 2", "strong_after_data")
+        for flaw in ("weak_after_data", "legacy_after_data"):
+            result = run("--nodes 2 --seeds 100", flaw)
+            self.assertEqual(result.returncode, WRONG_RESULT, result.stderr)
+
+    @unittest.skipIf(VERSION < 23203, "this NCCL's wait for a signal has no timeout")
+    def test_a_timed_wait_ends(self):
+        self.assert_passes("--nodes 2", "timeout", seeds=3)
+
     def test_each_flaw_is_caught_and_replays(self):
         for flaw, nodes in [
             ("no_flush", 4),
@@ -130,7 +151,6 @@ class Ordering(Case):
                 self.assertEqual(replay(result).stdout, result.stdout)
 
 
-@needs_gin
 class Reports(Case):
     def report(self, case):
         with tempfile.NamedTemporaryFile("r") as file:
@@ -148,8 +168,26 @@ class Reports(Case):
     def test_a_signal_that_was_not_asked_for_is_refused(self):
         self.assert_stopped(run("--nodes 2", "unknown_signal"), "bad put .* its signal is none")
 
-    def test_a_signal_that_nccl_would_drop_is_refused(self):
-        self.assert_stopped(run("--nodes 2", "signalled_value"), "its signal comes with putValue")
+    def test_a_values_signal_is_refused_where_nccl_would_drop_it(self):
+        result = run("--nodes 2", "signalled_value")
+        if VERSION < 22907:
+            self.assert_stopped(result, "its signal comes with putValue")
+        else:
+            self.assert_prints(result, [])
+
+    @unittest.skipIf(
+        VERSION < 23000, "this NCCL has no such put: it connects all, or takes the rail"
+    )
+    def test_a_put_off_the_connected_rail_is_refused(self):
+        self.assert_stopped(run("--nodes 2", "off_rail"), "its peer is off the rail")
+
+    @needs_weak_signals
+    def test_a_strong_signal_that_was_not_required_is_refused(self):
+        self.assert_stopped(run("--nodes 2", "unasked_strong"), "its signal is strong")
+
+    @needs_weak_signals
+    def test_a_get_is_refused(self):
+        self.assert_stopped(run("--nodes 2", "get"), "its kind is not simulated")
 
     def test_a_deadlock_names_the_signal(self):
         self.assert_stopped(
@@ -166,7 +204,9 @@ class Reports(Case):
 
     def test_a_full_ring_blocks(self):
         result = run("--nodes 2 --die-node 1", "values")
-        self.assert_stopped(result, "GIN ring to rank . .* on context 2, where 0 of 256 puts")
+        self.assert_stopped(result)
+        rings = re.findall(r"GIN ring to rank .* on context 2, where (\d+) of (\d+)", result.stderr)
+        self.assertEqual({int(posted) - int(completed) for completed, posted in rings}, {256})
 
     def test_the_report_counts_what_is_put_and_each_signal(self):
         launches = self.report("sound")

@@ -57,10 +57,33 @@ class MessagePassing(Litmus):
                 MAYBE_STALE, message(reader, "st.release.sys y1", "ld.relaxed.sys y1", home)
             )
 
-    def test_too_narrow_a_scope_does_not_bring_the_data(self):
-        self.expect(MAYBE_STALE, message(SAME_GPU, "st.release.cta y0", "ld.acquire.gpu y0", "0"))
-        self.expect(MAYBE_STALE, message(SAME_GPU, "st.release.gpu y0", "ld.acquire.cta y0", "0"))
-        self.expect(MAYBE_STALE, message(OTHER_GPU, "st.release.gpu y1", "ld.acquire.sys y1"))
+    def test_too_narrow_a_fence_does_not_bring_the_data(self):
+        for (narrow, wide), home in itertools.product((("cta", "gpu"), ("gpu", "sys")), HOMES):
+            for before, after in ((narrow, wide), (wide, narrow)):
+                signal, wait = f"fence.sc.{before}, st.relaxed.sys y1", "ld.relaxed.sys y1"
+                threads = message(PARTNERS[wide], signal, f"{wait}, fence.sc.{after}", home)
+                self.expect(MAYBE_STALE, threads, "--withdraw", "4")
+
+    def test_too_narrow_a_scope_on_the_flag_is_reported_with_both_accesses(self):
+        for narrow, wide in (("cta", "gpu"), ("gpu", "sys")):
+            for store, load in ((narrow, wide), (wide, narrow)):
+                signal, wait = f"st.release.{store}", f"ld.acquire.{load}"
+                result = run(message(PARTNERS[wide], f"{signal} y0", f"{wait} y0"))
+                self.assertEqual(result.returncode, STOPPED)
+                self.assertRegex(result.stderr, rf"(?s)need \.{wide}.*'{wait}.*after .*'{signal}")
+
+    def test_reading_the_data_back_is_no_release(self):
+        for reader in PARTNERS.values():
+            threads = message(reader, "ld.relaxed.sys x1, st.relaxed.sys y1", "ld.acquire.sys y1")
+            self.expect({"10", "11"}, threads)
+
+    def test_an_acquire_covers_what_another_block_acquired_at_a_wider_scope(self):
+        threads = {
+            OTHER_GPU: "st.weak x0, st.release.sys y0",
+            FIRST: "until ld.acquire.sys y0, st.release.gpu z0",
+            SAME_GPU: "until ld.acquire.gpu z0, ld.weak x0",
+        }
+        self.expect(FRESH, threads)
 
     def test_release_and_acquire_bring_the_data(self):
         for (scope, reader), home in itertools.product(PARTNERS.items(), HOMES):

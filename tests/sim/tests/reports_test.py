@@ -1,28 +1,12 @@
 """What the simulator lets through, what it stops, and what it says."""
 
-import os
 import signal
-import unittest
 
-from simulator import STOPPED, sim
-
-
-def run(scenario, *flags):
-    return sim("--gpus", "2", *flags, os.environ["PROGRAM"], scenario)
+from scenario import ScenarioTest
+from simulator import sim
 
 
-class Reports(unittest.TestCase):
-    def numbers(self, scenario, *flags):
-        result = run(scenario, *flags)
-        self.assertEqual((result.returncode, result.stderr), (0, ""))
-        return [int(word) for word in result.stdout.split()]
-
-    def assert_stops(self, scenario, *patterns, flags=()):
-        result = run(scenario, *flags)
-        self.assertEqual(result.returncode, STOPPED, result.stderr)
-        for pattern in patterns:
-            self.assertRegex(result.stderr, pattern)
-
+class Reports(ScenarioTest):
     def test_bounds_are_exact_and_the_report_names_allocation_thread_and_line(self):
         self.assertEqual(self.numbers("last_element"), [])
         self.assert_stops(
@@ -49,8 +33,24 @@ class Reports(unittest.TestCase):
             with self.subTest(scenario):
                 self.assert_stops(scenario, cause)
 
+    def test_an_allocation_beside_another_threads_collective_is_a_deadlock(self):
+        self.assert_stops(
+            "allocate_beside_a_collective", "cudaMalloc on GPU 1 can deadlock.*rank 0"
+        )
+
+    def test_refused_gin_spoils_a_communicator_of_2_28_only(self):
+        result = self.run_scenario("gin_refused_twice", "--no-gin")
+        if result.stderr.startswith("NCCL 228"):
+            self.assertIn("invalid usage, then invalid usage", result.stderr)
+            self.assertIn("crashes if it is refused GIN twice", result.stderr)
+        else:
+            self.assertEqual(result.returncode, 0, result.stderr)
+            self.assertIn("then no error", result.stderr)
+
     def test_the_host_cannot_touch_device_memory(self):
-        self.assertIn(-run("device_on_host").returncode, (signal.SIGSEGV, signal.SIGBUS))
+        self.assertIn(
+            -self.run_scenario("device_on_host").returncode, (signal.SIGSEGV, signal.SIGBUS)
+        )
 
     def test_memory_starts_as_garbage_that_the_seed_decides(self):
         first = self.numbers("garbage")
@@ -75,6 +75,34 @@ class Reports(unittest.TestCase):
     def test_time_is_virtual(self):
         self.assertIn(self.numbers("wait_an_hour")[0], range(3600, 4000))
 
+    def test_a_wait_with_a_deadline_is_no_deadlock_however_long_its_loop(self):
+        self.assertIn(self.numbers("long_wait_loop")[0], range(60, 80))
+
+    def test_blocks_start_in_order_only_if_asked(self):
+        self.assert_stops("take_turns", "deadlock", "no room for the kernel's other blocks")
+        for flag in ("--orderly", "--blocks-in-order"):
+            self.assertEqual(self.output("take_turns", flag), "")
+
+    def test_peer_access_lasts_from_enabling_to_disabling_and_stays_in_a_node(self):
+        self.assertEqual(
+            self.output("peer_access"),
+            "1 cudaErrorPeerAccessNotEnabled cudaSuccess cudaErrorPeerAccessAlreadyEnabled 1 ",
+        )
+        self.assert_stops("peer_access_disabled", "another GPU's address")
+        self.assertRegex(self.output("peer_access", "--nodes", "2"), "^0 .*PeerAccessUnsupported")
+
+    def test_a_reset_frees_memory_and_initialises_variables_again(self):
+        self.assertEqual(self.numbers("reset"), [6, 6])
+        self.assert_stops("use_after_reset", "freed")
+
+    def test_the_properties_are_the_limits_that_hold(self):
+        limit = "cudaSuccess cudaErrorInvalidValue "
+        self.assertEqual(self.output("properties"), f"9 1 65535 65536 1 232448 232448 {limit}")
+
+    def test_a_buffer_is_deregistered_once(self):
+        success, invalid_usage = 0, 5
+        self.assertEqual(self.numbers("register"), [success, invalid_usage])
+
     def test_what_is_not_simulated_is_named(self):
         self.assert_stops("unknown_opcode", "unsupported instruction: 'pmevent'")
         self.assert_stops("unknown_modifier", "unsupported modifier .f4e: 'prmt.b32.f4e'")
@@ -85,8 +113,12 @@ class Reports(unittest.TestCase):
         self.assertEqual(self.numbers("multicast"), [42, 42, 1])
 
     def test_a_machine_without_a_feature_fails_as_nccl_does(self):
-        self.assertEqual(run("multicast", "--no-multicast").stderr, "invalid argument\n")
-        self.assertEqual(run("multicast", "--arch", "80").stderr, "invalid argument\n")
+        self.assertEqual(
+            self.run_scenario("multicast", "--no-multicast").stderr, "invalid argument\n"
+        )
+        self.assertEqual(
+            self.run_scenario("multicast", "--arch", "80").stderr, "invalid argument\n"
+        )
 
     def test_bad_command_lines_are_refused_with_the_cause(self):
         for words, cause in {

@@ -74,6 +74,13 @@ ncclDevCommRequirements NoRequirements() {
 #endif
 }
 
+ncclResult_t RequestDeviceComm(ncclComm_t comm, bool gin) {
+  static ncclDevComm made;
+  ncclDevCommRequirements needs = NoRequirements();
+  needs.ginForceEnable = gin;
+  return ncclDevCommCreate(comm, &needs, &made);
+}
+
 std::vector<char *> FindMulticast(const std::vector<Rank> &team) {
   std::vector<ncclDevComm> comms(team.size());
   ncclDevCommRequirements needs = NoRequirements();

@@ -37,6 +37,9 @@ std::vector<Rank> MakeTeam(const std::vector<ncclComm_t> &comms, size_t bytes, i
 // What ncclDevCommCreate takes, with nothing asked for. Callers include nccl_device.h.
 struct ncclDevCommRequirements NoRequirements();
 
+// Asks for a device communicator that is never used, and returns what ncclDevCommCreate does.
+ncclResult_t RequestDeviceComm(ncclComm_t comm, bool gin);
+
 // The window's multicast address on each rank.
 std::vector<char *> FindMulticast(const std::vector<Rank> &team);
 

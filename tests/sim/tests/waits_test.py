@@ -1,37 +1,19 @@
 """GPUs that stall, die or wait forever, runs over many seeds, and a host thread for each GPU."""
 
-import os
-import unittest
-from pathlib import Path
-
+from scenario import ScenarioTest, line_of
 from simulator import STOPPED, sim
 
 NEVER = -1
 
 
-def run(program, *flags):
-    return sim("--gpus", "2", *flags, os.environ["PROGRAM"], program)
-
-
-def line_of(what):
-    lines = Path(__file__).with_name("waits.cu").read_text().splitlines()
-    (number,) = (n for n, line in enumerate(lines, 1) if line.endswith(f"Line of the {what}."))
-    return number
-
-
-class Waits(unittest.TestCase):
-    def numbers(self, program, *flags):
-        result = run(program, *flags)
-        self.assertEqual((result.returncode, result.stderr), (0, ""))
-        return [int(word) for word in result.stdout.split()]
-
+class Waits(ScenarioTest):
     def report(self, program, *flags):
-        result = run(program, *flags)
+        result = self.run_scenario(program, *flags)
         self.assertEqual(result.returncode, STOPPED, result.stderr)
         return result.stderr
 
     def times_with_a_dead_sender(self, *flags):
-        result = run("raise_and_time", "--die", "1", *flags)
+        result = self.run_scenario("raise_and_time", "--die", "1", *flags)
         self.assertEqual((result.returncode, result.stderr), (2, "unspecified launch failure\n"))
         return tuple(int(word) for word in result.stdout.split())
 
@@ -55,7 +37,7 @@ class Waits(unittest.TestCase):
 
     def test_a_deadlock_names_gpus_threads_address_allocation_and_source_lines(self):
         report = self.report("both_await")
-        lines = "".join(rf" +at \S*waits.cu:{line_of(x)}\n" for x in ("load", "loop", "call"))
+        lines = "".join(rf" +at \S*{line_of('waits.cu', x)}\n" for x in ("load", "loop", "call"))
         for gpu in (0, 1):
             self.assertRegex(
                 report,
