@@ -15,12 +15,15 @@
 #ifndef SL_HOST_H
 #define SL_HOST_H
 
+#include "collectives/merge_types.h"
 #include "fuse/gate_types.h"
 #include "fuse/norm_types.h"
 #include "host/check.h"
 #include "host/grid.h"
 #include "host/loopback.h"
 #include "host/plan.h"
+#include "host/pointers.h"
+#include "host/waits.h"
 #include "pack/filter_types.h"
 #include "router/types.h"
 

@@ -1,5 +1,5 @@
-/* Channels and windows over NCCL 2.28 to 2.32. It needs nvcc and is slow to compile, so include it
- * in the one file that does the set-up.
+/* Channels and windows over NCCL 2.28.7 to 2.32. It needs nvcc and is slow to compile, so include
+ * it in the one file that does the set-up.
  *
  *   sl_make_plan(&workload, workload.max_bytes, &plan);
  *   sl_owner owner;

@@ -1,6 +1,6 @@
 /* All-reduce and the ingress router across nodes, from inside one kernel. It needs nvcc and NCCL,
- * and sluice.h does not include it. net_nccl.h makes the network, and net/hop.h has its puts and
- * waits.
+ * and sluice.h does not include it. net_nccl.h makes the network, net/hop.h has its puts and waits,
+ * and net/moe.h has routed tokens.
  *
  *   __global__ void sum(sl_net net, __half *grads, sl_u64 count) {
  *     sl_net_all_reduce(net, sl_keep_all(), grads, grads, count, SL_F16, SL_SUM, SL_SENTINEL);
@@ -21,6 +21,7 @@
 #define SL_NET_H
 
 #include "net/collectives.h"
+#include "net/moe.h"
 #include "sluice.h"
 
 #endif

@@ -11,5 +11,6 @@
 
 #include "nccl.h"
 #include "nccl/net.h"
+#include "nccl/net_moe.h"
 
 #endif

@@ -38,6 +38,7 @@ SL_DEVICE sl_bool sl_impl_multicasts(sl_window window) {
  * Constant: type. */
 SL_DEVICE sl_pack sl_peer_load(sl_window window, int peer, sl_u64 index, sl_type type,
                                sl_mask keep) {
+  sl_ptx_trap_unless(sl_impl_is_type(type));
   const char *at = sl_impl_peer_address(window, peer, index * SL_PACK_BYTES);
   sl_bool any = sl_any(sl_impl_on_peer(window, peer, keep), type);
   return sl_select(sl_ptx_ld_relaxed_sys_4x32_if(any, at, sl_pack_zero()), sl_pack_zero(), type,
@@ -49,6 +50,7 @@ SL_DEVICE sl_pack sl_peer_load(sl_window window, int peer, sl_u64 index, sl_type
  * Constant: type. */
 SL_DEVICE void sl_peer_store(sl_window window, int peer, sl_u64 index, sl_pack pack, sl_type type,
                              sl_mask keep) {
+  sl_ptx_trap_unless(sl_impl_is_type(type));
   char *at = sl_impl_peer_address(window, peer, index * SL_PACK_BYTES);
   keep = sl_impl_on_peer(window, peer, keep);
   sl_bool whole = sl_all(keep, type);
@@ -71,6 +73,7 @@ SL_DEVICE void sl_peer_store(sl_window window, int peer, sl_u64 index, sl_pack p
  * Constant: type. */
 SL_DEVICE void sl_peer_add(sl_window window, int peer, sl_u64 index, sl_pack pack, sl_type type,
                            sl_mask keep) {
+  sl_ptx_trap_unless(sl_impl_is_type(type));
   char *at = sl_impl_peer_address(window, peer, index * SL_PACK_BYTES);
   keep = sl_impl_on_peer(window, peer, keep);
   if (!sl_impl_is_short_float(type)) {
@@ -102,10 +105,12 @@ SL_DEVICE void sl_peer_add(sl_window window, int peer, sl_u64 index, sl_pack pac
 
 /* The sum of weights[r] * (rank r's pack) over the ranks in sources, in rank order, for the
  * elements that keep selects; +0 for the others.
- * Null weights are all 1. SL_BATCH loads are in flight together, and other ranks are not read.
+ * weights may be in global, shared or local memory, and null weights are all 1. SL_BATCH loads are
+ * in flight together, and other ranks are not read.
  * Constant: type. */
 SL_DEVICE sl_acc sl_peer_sum(sl_window window, sl_ranks sources, sl_u64 index, sl_type type,
                              sl_mask keep, const float *weights) {
+  sl_ptx_trap_unless(sl_impl_is_type(type));
   sources = sl_ranks_and(sources, sl_ranks_first(window.ranks));
   sources = sl_impl_ranks_if(sources, sl_any(keep, type));
   sl_acc sum = sl_acc_zero();

@@ -66,6 +66,15 @@ KERNEL collectives(sl_channel channel, sl_filter filter, void *data, sl_u64 coun
   if (which == 3) sl_all_gather(channel, filter, data, data, count, SL_BYTES, SL_LL);
 }
 
+KERNEL decode(sl_channel channel, sl_merge merge, sl_candidate *best, sl_scratch *scratch) {
+  sl_merge_attention_scatter(channel, merge, SL_BF16, SL_SENTINEL);
+  sl_next_call(channel);
+  sl_round round = sl_begin(channel, 0, SL_SENTINEL);
+  sl_candidate mine = sl_warp_argmax(sl_argmax(best[0], sl_no_candidate()), 8);
+  best[0] = sl_round_argmax(&round, sl_block_argmax(mine, scratch));
+  sl_end(&round);
+}
+
 KERNEL tiles(sl_channel channel, sl_router router, sl_norm norm, void *data, int which) {
   if (which == 0)
     sl_reduce_scatter_tiled(channel, sl_keep_all(), data, data, 99, SL_I64, SL_MAX, SL_LL);
@@ -75,4 +84,7 @@ KERNEL tiles(sl_channel channel, sl_router router, sl_norm norm, void *data, int
   if (which == 3)
     sl_all_reduce_norm(channel, sl_keep_all(), data, norm, SL_BF16, SL_FORM_ONE_SHOT, SL_SENTINEL);
   if (which == 4) sl_send_receive(channel, sl_keep_all(), data, 0, data, 1, 99, SL_F32, SL_LL);
+  sl_norm_options options = {SL_MXFP8, SL_SCALES_SWIZZLED, 0, 1, 1};
+  if (which == 5)
+    sl_sequence_parallel_norm(channel, sl_keep_all(), data, norm, options, SL_F16, SL_LL);
 }

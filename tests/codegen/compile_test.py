@@ -53,7 +53,7 @@ class AsC11(CompileTest):
                 command = [CLANG, *C11, *NVPTX, f"-march={arch}", "-O2", "-S"]
                 self.succeeds(*command, "tests/codegen/c11_kernels.c", "-o", ptx)
                 text = ptx.read_text()
-                self.assertEqual(text.count(".entry "), 9)
+                self.assertEqual(text.count(".entry "), 10)
                 self.assertEqual("multimem.ld_reduce" in text, arch == "sm_90")
                 self.succeeds(NVCC, f"-arch={arch}", "-cubin", ptx, "-o", ptx.with_suffix(".cubin"))
 
@@ -89,6 +89,18 @@ class WithNvcc(CompileTest):
         cubin = source.with_suffix(".cubin")
         self.succeeds(NVCC, "-arch=sm_80", "-G", "-Iinclude", "-cubin", source, "-o", cubin)
         self.assertIn(b"use_window", cubin.read_bytes())
+
+    def test_the_receive_leaves_a_kernel_44_kib_of_static_shared_memory(self):
+        source = """#include <sluice/sluice.h>
+        __global__ void dispatch(sl_moe moe) {
+          __shared__ volatile sl_u32 own[44 * 256];
+          own[threadIdx.x] = 1;
+          sl_moe_call call = sl_moe_begin(moe, own[0]);
+          sl_moe_receive(&call);
+        }"""
+        (self.scratch / "own.cu").write_text(source)
+        flags = ["-arch=sm_90", "-Iinclude", "-cubin", "-o", self.scratch / "own.cubin"]
+        self.succeeds(NVCC, *flags, self.scratch / "own.cu")
 
     def test_an_architecture_before_sm_80_is_refused_with_advice(self):
         command = [NVCC, "-arch=sm_75", "-x", "cu", "-E", "include/sluice/sluice.h"]

@@ -12,6 +12,12 @@ extern "C" __global__ void has_early_exit(const int *in, int *out) {
   for (int i = 1; i < 9; i++) out[i * threadIdx.x] = in[i * threadIdx.x];
 }
 
+extern "C" __global__ void has_skipped_send(sl_channel channel, sl_pack *data) {
+  sl_round round = sl_begin(channel, threadIdx.x, SL_LL);
+  if (data[0].word[0] != 0) sl_send(&round, (int)data[0].word[1], data[1]);
+  data[2].word[0] = round.status;
+}
+
 extern "C" __global__ void has_unguarded_store(int *out, sl_pack pack, sl_u32 on) {
   sl_ptx_st_relaxed_sys_4x32_if(1, out, pack);
   sl_ptx_st_relaxed_sys_if(on, out + 4, 4, 0);

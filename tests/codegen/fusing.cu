@@ -15,7 +15,8 @@ extern "C" __global__ void gate_any(sl_gate gate, const void *logits, sl_type ty
 
 extern "C" __global__ void gate_deepseek_v3(const float *logits, const float *bias, sl_pick *picks,
                                             int *done) {
-  gate_token({256, 8, SL_SIGMOID, 8, 4, true, 2.5f, bias}, logits, SL_F32, picks, done);
+  gate_token({256, 8, SL_SIGMOID, 8, 4, true, 2.5f, bias, SL_GROUP_TOP_TWO}, logits, SL_F32, picks,
+             done);
 }
 
 extern "C" __global__ void gate_softmax(const void *logits, sl_pick *picks, int *done) {
@@ -31,6 +32,16 @@ extern "C" __global__ void epilogue(sl_pack *packs, sl_e4m3 *codes, sl_u32 count
   sl_acc normal = sl_normalize(mine[0], mine[1], SL_BF16, sl_rms_factor(squares, count, epsilon));
   codes[threadIdx.x] =
       sl_e4m3_quantize(normal, sl_e4m3_scale(sl_warp_max(sl_peak(normal, SL_BF16), 32)));
+}
+
+extern "C" __global__ void every_format(sl_pack *packs, float global_scale) {
+  sl_acc values = sl_widen(packs[threadIdx.x], SL_BF16);
+  SL_UNROLL for (int f = SL_FP8_F32; f <= SL_NVFP4; f++) {
+    auto format = static_cast<sl_format>(f);
+    values = sl_dequantize(sl_quantize(values, SL_BF16, format, global_scale), SL_BF16, format,
+                           global_scale);
+  }
+  packs[threadIdx.x] = sl_narrow(values, SL_BF16);
 }
 
 extern "C" __global__ void quantize_row(void *codes, float *scales, const void *row, sl_u32 count,

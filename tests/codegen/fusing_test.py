@@ -8,7 +8,7 @@ from sass_test import BATCH, ListingTest
 
 class GateAndEpilogues(ListingTest):
     def all(self):
-        return self.each("fusing", r"gate_\w+|epilogue|quantize_row", 5)
+        return self.each("fusing", r"gate_\w+|epilogue|every_format|quantize_row", 6)
 
     def test_no_branch_depends_on_a_value(self):
         for label, kernel in self.all():
@@ -52,10 +52,11 @@ class FusedNormSample(ListingTest):
                 self.assertIn(kernel.registers, range(4 * BATCH, 65))
 
     def test_nothing_spills_from_sm_90_on_and_all_eight_polls_are_in_flight(self):
+        """One-shot polls a header with them."""
         for label, kernel in self.each("allreduce_rmsnorm", r"\w+_shot\w*", 4):
             with self.subTest(label):
                 self.assertLessEqual(kernel.local_bytes, 64 if label.endswith("sm_80") else 0)
-                self.assertEqual(kernel.poll_runs().count(BATCH), 1)
+                self.assertEqual(kernel.poll_runs().count(BATCH + ("one_shot" in label)), 1)
 
 
 if __name__ == "__main__":

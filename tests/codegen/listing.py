@@ -9,7 +9,7 @@ from pathlib import Path
 BRANCHES = {"BRA", "BRX", "BRXU", "JMP", "JMX", "JMXU", "CALL", "RET", "BREAK", "BSSY", "BSYNC"}
 LOADS = {"LD", "LDG"}
 STORES = {"ST", "STG"}
-ACCESSES = LOADS | STORES | {"LDGMC", "RED", "REDG", "ATOM", "ATOMG"}
+ACCESSES = LOADS | STORES | {"LDGMC", "RED", "REDG", "ATOM", "ATOMG", "ATOMS"}
 
 INSTRUCTION = re.compile(r"\s*/\*[0-9a-f]{4,}\*/\s+(@!?U?P\w+\s+)?([A-Z][\w.]*)(.*);")
 LABEL = re.compile(r"(\.L_x_\d+):")
@@ -28,6 +28,11 @@ class Instruction:
     def is_branch(self) -> bool:
         return self.opcode in BRANCHES or (self.opcode == "EXIT" and self.predicated)
 
+    @property
+    def target(self) -> str | None:
+        match = re.search(r"`\((\.L_x_\d+)\)", self.text)
+        return match[1] if match else None
+
 
 @dataclass(frozen=True)
 class Kernel:
@@ -41,6 +46,20 @@ class Kernel:
 
     def branches(self) -> list[str]:
         return [i.text for i in self.code if i.is_branch]
+
+    def branches_besides_faults(self) -> list[str]:
+        """Less the jumps over a fault's record, whose atomic ptxas will not predicate."""
+        found = []
+        for at, branch in enumerate(self.code):
+            if not branch.is_branch or branch.opcode in ("BSSY", "BSYNC"):
+                continue
+            later = self.code[at + 1 :]
+            ends = (n for n, i in enumerate(later) if branch.target in i.labels)
+            skipped = later[: next(ends, None)]
+            accesses = [i for i in skipped if i.opcode in ACCESSES]
+            if skipped == later or not accesses or any("fault.h" not in i.files for i in accesses):
+                found.append(branch.text)
+        return found
 
     def calls(self) -> list[str]:
         """On sm_80 a long loop ends in `@P CALL next; BRA top; next:`, which is only a jump."""

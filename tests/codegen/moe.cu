@@ -30,6 +30,11 @@ extern "C" __global__ void moe_return(sl_moe moe, const sl_pack *results) {
   sl_moe_return(&call, moe.received.tickets[blockIdx.x], threadIdx.x, results[threadIdx.x]);
 }
 
+extern "C" __global__ void moe_finish(sl_moe moe, const void *results, void *out) {
+  sl_moe_call call = sl_moe_resume(moe);
+  sl_moe_finish(&call, results, out, SL_BF16);
+}
+
 extern "C" __global__ void moe_combine(sl_moe moe, sl_pack *out) {
   sl_moe_call call = sl_moe_resume(moe);
   for (sl_u32 t = blockIdx.x; t < call.tokens; t += gridDim.x) {

@@ -41,9 +41,14 @@ class Primitives(ListingTest):
     def test_no_primitive_branches(self):
         for arch in ARCHITECTURES:
             for name, kernel in kernels("primitives", arch).items():
-                if not name.startswith("probe_sl_peer_add"):
+                if not name.startswith(("probe_sl_peer_add", "probe_sl_send")):
                     with self.subTest(name, arch=arch):
                         self.assertEqual(kernel.branches(), [])
+
+    def test_a_send_branches_only_to_record_a_fault(self):
+        for label, kernel in self.each("primitives", r"probe_sl_send_\w+", 2):
+            with self.subTest(label):
+                self.assertEqual(kernel.branches_besides_faults(), [])
 
     def test_no_primitive_uses_local_memory(self):
         for arch in ARCHITECTURES:
@@ -124,21 +129,22 @@ class OneShotRound(ListingTest):
 
 class RoutedTokens(ListingTest):
     def test_have_no_fence_or_local_memory(self):
-        for label, kernel in self.each("moe", r"moe_\w+", 4):
+        for label, kernel in self.each("moe", r"moe_\w+", 5):
             with self.subTest(label):
                 self.assertEqual(kernel.with_opcode("MEMBAR"), [])
                 self.assertEqual(kernel.local_bytes, 0)
 
     def test_only_the_receive_has_a_barrier_or_call(self):
         # On sm_80 a warp that may have diverged reaches its barriers and shuffles through calls.
-        for label, kernel in self.each("moe", r"moe_(send|return|combine)", 3):
+        for label, kernel in self.each("moe", r"moe_(send|return|combine|finish)", 4):
             with self.subTest(label):
                 self.assertEqual(kernel.with_opcode("BAR") + kernel.calls(), [])
 
     def test_poll_a_batch_at_once_and_let_the_rest_of_the_warp_run(self):
         for label, kernel in self.each("moe", r"moe_(dispatch|combine)", 2):
             with self.subTest(label):
-                self.assertIn(BATCH, kernel.poll_runs())
+                # A dispatch polls a count and four pairs of entries.
+                self.assertIn(5 if "dispatch" in label else BATCH, kernel.poll_runs())
                 self.assertNotEqual(kernel.with_opcode("YIELD"), [])
 
 
@@ -154,6 +160,10 @@ class Detectors(ListingTest):
 
     def test_see_an_early_exit(self):
         self.assert_sees("has_early_exit", lambda k: k.branches())
+
+    def test_see_a_branch_that_is_not_for_a_fault(self):
+        for name in ("has_loop", "has_early_exit", "has_skipped_send"):
+            self.assert_sees(name, lambda k: k.branches_besides_faults())
 
     def test_see_an_unguarded_access(self):
         self.assert_sees("has_unguarded_store", lambda k: len(k.unguarded_accesses()) == 1)

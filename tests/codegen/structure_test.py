@@ -20,7 +20,7 @@ LAYERS = {
     "collectives": ["channel", "fuse", "window.h"],
     "router": ["channel"],
     "moe": ["channel", "fuse", "window.h"],
-    "net": ["router"],
+    "net": ["moe", "router"],
     "host": ["base"],
     "nccl": ["host", "net"],
     "version.h": [],

@@ -2,6 +2,7 @@
 #include <cmath>
 
 #include "samples/cli/lib/convert.h"
+#include "tests/collectives/kernels/collective_call.h"
 #include "tests/collectives/kernels/norm_call.h"
 
 namespace {
@@ -99,14 +100,55 @@ TEST(ARow, MayHave64KiB) {
 }
 
 // In bf16, 1 + 2^-8 is 1. A sum that was not rounded first would leave 2^-8.
+float Cancelling(int rank, size_t) { return std::array{-1.0F, 1.0F, 0x1p-8F}[rank + 1]; }
+
 TEST(TheSum, IsRoundedBeforeTheResidualIsAdded) {
   TestChannel channel = Open(Link::kLoopback, 2, 1);
   for (sl_form form : kShots) {
     NormJob job = {SL_BF16, 1, 8, form};
-    job.value = [](int rank, size_t) { return std::array{-1.0F, 1.0F, 0x1p-8F}[rank + 1]; };
+    job.value = Cancelling;
     NormCall call(channel, job);
     call.RunAll();
-    EXPECT_EQ(call.Result(0).residual, Bytes(16));
+    for (int rank : {0, 1}) EXPECT_EQ(call.Result(rank).residual, Bytes(16));
+  }
+}
+
+TEST(TheSum, OfEveryAlgorithmAndFormLeavesTheSameResidualUnfused) {
+  auto by = [](sl_algorithm algorithm) {
+    CollectiveJob job(Kind::kAllReduce, SL_BF16, 8, algorithm);
+    job.value = Cancelling;
+    job.shapes = {{1, 32}};
+    return job;
+  };
+  for (const CollectiveJob &job :
+       {by(SL_ONE_SHOT), by(SL_TWO_SHOT), by(SL_ATOMIC), by(SL_IN_SWITCH), Tiled(by(SL_ONE_SHOT)),
+        Tiled(by(SL_TWO_SHOT))}) {
+    sl_config config =
+        job.algorithm == SL_ATOMIC ? Config(32, SL_COUNTED) : WithTiles(Staged(32, SL_SENTINEL), 1);
+    TestChannel channel(Cluster(Link::kMulticast, 2), config);
+    CollectiveCall call(channel, job);
+    call.RunAll();
+    Bytes sum = call.Output(1);
+    NormJob rest = {SL_BF16, 1, 8, SL_FORM_ONE_SHOT};
+    rest.value = [&](int rank, size_t i) {
+      return rank == NormJob::kResidual ? Cancelling(rank, i) : element_get(sum.data(), i, SL_BF16);
+    };
+    EXPECT_EQ(RunUnfused(rest, {0}).residual, Bytes(16)) << Describe(job);
+  }
+}
+
+// The norm of a constant row is the gain, which is far above 448 times this scale.
+TEST(ACalibratedScale, SaturatesTheCodesAlsoWhereTheQuotientOverflows) {
+  TestChannel channel = Open(Link::kLoopback, 1, 1);
+  for (sl_form form : kShots) {
+    NormJob job = {SL_F32, 1, 4, form, SL_PER_TENSOR};
+    job.value = [](int, size_t) { return 1.0F; };
+    NormCall call(channel, job);
+    const float scale = 0.01F, gain[] = {1e37F, -1e37F, 5, kInf};
+    Upload(call.args(0).norm.scales, &scale, sizeof scale);
+    Upload(const_cast<void *>(call.args(0).norm.gain), gain, sizeof gain);
+    call.RunAll();
+    EXPECT_EQ(call.Result(0).codes, (Bytes{0x7E, 0xFE, 0x7E, 0x7F}));
   }
 }
 

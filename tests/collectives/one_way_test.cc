@@ -1,6 +1,4 @@
 // The calls in which not every rank has data for every other: what their headers catch and allow.
-#include <set>
-
 #include "tests/collectives/kernels/collective_call.h"
 #include "tests/collectives/kernels/steps.h"
 
@@ -8,12 +6,13 @@ namespace {
 
 using OneWay = LinkAndWireTest;
 
-void ExpectMismatch(const TestChannel &channel, const CollectiveCall &call, int a, int b) {
+// Every rank names the pair, also one that has no part in it.
+void ExpectMismatch(const TestChannel &channel, const CollectiveCall &call,
+                    const std::string &words) {
   call.RunAll();
-  for (const auto &[rank, peer] : {std::pair(a, b), std::pair(b, a)}) {
+  for (int rank : call.everyone()) {
     EXPECT_EQ(call.Status(rank), SL_MISMATCH);
-    EXPECT_TRUE(channel.Faulted(rank, SL_MISMATCH, "not what its peer expects; compare with rank"));
-    EXPECT_TRUE(Contains(channel.Fault(rank).missing, peer));
+    EXPECT_TRUE(channel.Faulted(rank, SL_MISMATCH, words));
   }
 }
 
@@ -23,7 +22,9 @@ TEST_P(OneWay, AReceiveFromARankThatSendsElsewhereIsAMismatch) {
   job.to = {1, -1, -1};
   CollectiveCall call(channel, job);
   call.args(2).from = 0;
-  ExpectMismatch(channel, call, 0, 2);
+  ExpectMismatch(channel, call, "from is 0 on rank 2, and to is 1 on rank 0");
+  EXPECT_EQ(channel.Missing(0), std::vector{2});
+  EXPECT_EQ(channel.Missing(1), (std::vector{0, 2}));
   EXPECT_TRUE(call.Untouched(2));
 }
 
@@ -31,16 +32,19 @@ TEST_P(OneWay, CountsThatDifferByOneElementAreAMismatch) {
   TestChannel channel = Exactly(3, 4, kHastyMs);
   CollectiveCall call(channel, {Kind::kAllToAllV, SL_F32, 15});
   sl_u64 sent = channel.Read(1, call.args(1).tables + 2, 1)[0];
+  std::string expected = std::to_string(sent);
   sent = sent == 0 ? 1 : sent - 1;
   Upload(const_cast<sl_u64 *>(call.args(1).tables) + 2, &sent, sizeof sent);
-  ExpectMismatch(channel, call, 1, 2);
+  ExpectMismatch(channel, call,
+                 "the count that rank 1 sends rank 2 is " + std::to_string(sent) +
+                     ", and it expects " + expected);
 }
 
 TEST_P(OneWay, TwoRootsOfABroadcastAreAMismatch) {
   TestChannel channel = Exactly(3, 4, kHastyMs);
   CollectiveCall call(channel, {Kind::kBroadcast, SL_F32, 9});
   call.args(2).root = 2;
-  ExpectMismatch(channel, call, 0, 2);
+  ExpectMismatch(channel, call, "root is ");
 }
 
 // A ring that is cut, a ring in which nobody listens, and a pair of which one listens.
@@ -64,16 +68,6 @@ TEST_P(OneWay, WhatIsNotAskedForIsDiscardedAndReachesNoLaterCall) {
 }
 
 INSTANTIATE_TEST_SUITE_P(, OneWay, LinkAndWireTest::Params(), ByName());
-
-TEST(AHeader, TellsWhichWayDataFlowsAtAnyCount) {
-  for (int shift = 0; shift < 62; shift++) {
-    for (sl_u64 count : {1ULL << shift, 3ULL << shift, (1ULL << shift) + 1, (2ULL << shift) + 2}) {
-      std::set signatures = {sl_impl_signature(0, 0), sl_impl_signature(count, 0),
-                             sl_impl_signature(0, count), sl_impl_signature(count, count)};
-      EXPECT_EQ(signatures.size(), 4U) << count;
-    }
-  }
-}
 
 // The offsets are the counts' prefix sums, so one wild count puts the next chunk far outside.
 TEST(AllToAllV, RefusesACountAboveItsCapacityBeforeItReadsAChunk) {

@@ -1,5 +1,10 @@
 // What the kit cannot do is refused by name, on the host and in a kernel, and nothing is written.
+#include <cfloat>
+#include <cmath>
+
+#include "samples/cli/lib/convert.h"
 #include "tests/collectives/kernels/collective_call.h"
+#include "tests/support/user_window.h"
 
 namespace {
 
@@ -16,6 +21,18 @@ void ExpectRefused(const sl_config &config, const CollectiveJob &job, sl_status 
     EXPECT_EQ(call.Status(rank), status);
     EXPECT_TRUE(channel.Faulted(rank, status, words));
     EXPECT_TRUE(call.Untouched(rank));
+  }
+}
+
+TEST(AChannelOverPointers, IsRefusedByAKernelThatLacksTheMacro) {
+  CollectiveJob sum(Kind::kAllReduce, SL_F32, 9);
+  for (const CollectiveJob &job : {sum, Tiled(sum)}) {
+    UserWindow memory(Cluster(Link::kLoopback, 2), size_t{1} << 20);
+    TestChannel channel(memory.cluster(), memory.MakeChannel(WithTiles(Config(4), 1)));
+    CollectiveCall call(channel, job);
+    call.RunAll();
+    EXPECT_TRUE(channel.Faulted(1, SL_BAD_WIRE, "compiled with SL_PEER_POINTERS"));
+    EXPECT_TRUE(call.Untouched(1));
   }
 }
 
@@ -71,6 +88,33 @@ TEST(AKernel, RefusesAFilterThatTheTypeCannotTake) {
                 "transfer of bytes over SL_LL is refused: bytes can be moved");
 }
 
+TEST(AKernel, RefusesALimitThatIsNanOrNegative) {
+  for (const Instance &instance : Instances()) {
+    if (instance.kind == Kind::kAllReduceInHalves) continue;  // its send half has no filter
+    CollectiveJob job(instance, 3);
+    job.filter.guarded = true;
+    job.filter.limit = instance.type % 2 == 0 ? kNaN : -1;
+    ExpectRefused(WithTiles(Config(8, SL_LL), 1), job, SL_INVALID, "the limit is NaN or negative");
+  }
+}
+
+TEST(TheDefaultLimit, KeepsEveryFiniteValueAndNoOther) {
+  TestChannel channel(Cluster(Link::kLoopback, 1), SL_LL, 2);
+  for (auto [kind, type, largest] : {std::tuple(Kind::kAllReduce, SL_F32, double{FLT_MAX}),
+                                     {Kind::kAllReduce, SL_BF16, 0x1.fep127},
+                                     {Kind::kReduce, SL_F16, 65504},
+                                     {Kind::kReduceScatter, SL_F64, DBL_MAX}}) {
+    CollectiveJob job(kind, type, 4);
+    std::array<double, 4> values = {largest, -largest, HUGE_VAL, std::nan("")};
+    job.value = [&](int, size_t i) { return values[i]; };
+    job.filter.guarded = true;
+    CollectiveCall call(channel, job);
+    call.RunAll();
+    for (size_t i = 0; i < 4; i++)
+      EXPECT_EQ(element_get_double(call.Output(0).data(), i, type), i < 2 ? values[i] : 0) << type;
+  }
+}
+
 TEST(AKernel, RefusesAnAlgorithmThatLacksWhatItNeeds) {
   CollectiveJob atomic(Kind::kAllReduce, SL_F32, 3, SL_ATOMIC);
   sl_config counted = Config(8, SL_COUNTED);
@@ -113,10 +157,16 @@ TEST(AKernel, RefusesSizesAndRanksThatAreOutOfRange) {
   }
 }
 
-TEST(AKernel, RefusesToReceiveFromADroppedRank) {
-  for (const CollectiveJob &job : {CollectiveJob(Kind::kBroadcast, SL_F32, 3),
-                                   CollectiveJob(Kind::kSendReceive, SL_BF16, 3)}) {
-    TestChannel channel(Cluster(Link::kLoopback, 2), SL_SENTINEL, 2);
+TEST(AKernel, RefusesARootOrASourceThatIsDropped) {
+  for (const CollectiveJob &job :
+       {CollectiveJob(Kind::kBroadcast, SL_F32, 3), CollectiveJob(Kind::kReduce, SL_F16, 3),
+        CollectiveJob(Kind::kReduce, SL_F16, 3, SL_TWO_SHOT),
+        CollectiveJob(Kind::kReduce, SL_F16, 3, SL_IN_SWITCH),
+        CollectiveJob(Kind::kReduce, SL_F16, 3, SL_ATOMIC),
+        CollectiveJob(Kind::kSendReceive, SL_BF16, 3)}) {
+    TestChannel channel(Cluster(Link::kLoopback, 2), job.algorithm == SL_ATOMIC
+                                                         ? Config(8, SL_COUNTED)
+                                                         : Staged(2, SL_SENTINEL));
     ResetTo(channel, {1});
     CollectiveCall call(channel, job);
     call.RunOn({1});

@@ -53,7 +53,7 @@ TEST_P(Steps, TheKitRelaysForARoundThatEndsEarly) {
 
 TEST_P(Steps, OutOfOrderAreAFault) {
   for (Script script : {Script::kReceiveOffTheRoot, Script::kSendAfterSendingToTheRoot,
-                        Script::kSkipABatch, Script::kPauseWithARoot}) {
+                        Script::kSkipABatch, Script::kPauseAfterRelaying}) {
     EXPECT_EQ(Follow(Exactly(2, 1, kHastyMs), script)[1].status, SL_BAD_ORDER)
         << static_cast<int>(script);
   }

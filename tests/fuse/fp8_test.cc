@@ -72,7 +72,8 @@ TEST_F(Fp8, WidensAndDequantizesEveryCodeInEveryPlace) {
 TEST_F(Fp8, QuantizesAsIeeeDivisionDoesAtEveryBoundary) {
   std::vector<Fp8Case> cases;
   for (float scale : {1.0F, 3.0F, 0.1F, 1 / 448.0F, 0x1.fffffep0F, 0x1.000002p-7F, kLeastScale,
-                      1.7F * kLeastScale, FLT_MAX / 448, 0x1p126F}) {
+                      1.7F * kLeastScale, FLT_MAX / 448, 0x1p126F, FLT_MAX, 0x1.000002p0F, 1e-30F,
+                      FLT_MIN, 1e-41F, FLT_TRUE_MIN}) {
     AddCases(cases, Boundaries(scale), scale);
   }
   for (const Fp8Case &c : Evaluate(Fp8Kernel(), cases)) {
@@ -80,6 +81,29 @@ TEST_F(Fp8, QuantizesAsIeeeDivisionDoesAtEveryBoundary) {
     for (int e = 0; e < SL_MAX_ELEMENTS; e++) {
       ASSERT_EQ(c.quantized[e], Quantized(c.values[e], c.scale)) << c.values[e] << " / " << c.scale;
     }
+  }
+}
+
+TEST_F(Fp8, SaturatesEveryFiniteValueAlsoWhereTheQuotientOverflows) {
+  EXPECT_EQ(Decode(Of({1e37F}, 0.01F).quantized[0]), 448);
+  EXPECT_EQ(Decode(Of({-3e38F}, 0.5F).quantized[0]), -448);
+
+  std::vector<float> values = {FLT_MAX, -FLT_MAX, kInf, -kInf, kNaN, 0.0F, -0.0F};
+  for (sl_u32 top = 0; top < 1U << 9; top++) values.push_back(FromBits(top << 23 | Hash(top) >> 9));
+  std::vector<Fp8Case> cases;
+  for (int power = -149; power < 128; power += 4)
+    AddCases(cases, values, std::ldexp(1 + (std::abs(Ordinary(Hash(power))) / 9), power));
+  for (const Fp8Case &c : Evaluate(Fp8Kernel(), cases)) {
+    for (int e = 0; e < SL_MAX_ELEMENTS; e++) {
+      ASSERT_EQ(c.quantized[e], Quantized(c.values[e], c.scale)) << c.values[e] << " / " << c.scale;
+    }
+  }
+}
+
+TEST_F(Fp8, AScaleThatIsZeroOrNotFiniteGivesOnlyNaN) {
+  for (float scale : {0.0F, -0.0F, kInf, kNaN}) {
+    Fp8Case c = Of({0, 1, -FLT_MAX, FLT_TRUE_MIN}, scale);
+    EXPECT_EQ(Bytes(c.quantized, c.quantized + 8), Bytes(8, kNaNCode)) << scale;
   }
 }
 

@@ -48,9 +48,9 @@ Routing Reference(const sl_gate &gate, const Floats &logits, const Floats &bias)
 
   ptrdiff_t size = gate.experts / gate.groups;
   for (auto first = biased.begin(); first != biased.end(); first += size) {
-    Ids two = Best({first, first + size}, 2);
-    group_scores.push_back(two.empty() ? kNaN : 0);
-    for (int place : two) group_scores.back() += first[place];
+    Ids best = Best({first, first + size}, gate.group_score == SL_GROUP_MAX ? 1 : 2);
+    group_scores.push_back(best.empty() ? kNaN : 0);
+    for (int place : best) group_scores.back() += first[place];
   }
   Doubles allowed(biased.size(), kNaN);
   for (int group : Best(group_scores, gate.top_groups)) {
@@ -175,7 +175,10 @@ TEST_F(Gate, MatchesTheReferenceWithGroups) {
                                                     {85, 7, 17, 5},
                                                     {1000, 9, 5, 2},
                                                     {128, 8, 4, 4}}) {
-    CheckRandomTokens(Settings(experts, top_k, SL_SIGMOID, groups, top_groups));
+    sl_gate gate = Settings(experts, top_k, SL_SIGMOID, groups, top_groups);
+    CheckRandomTokens(gate);
+    gate.group_score = SL_GROUP_MAX;
+    CheckRandomTokens(gate);
   }
 }
 
@@ -191,6 +194,101 @@ TEST_F(Gate, AGroupScoresItsBestTwo) {
   // The first group has the best expert, and the last the best sum of all.
   const Floats bias = {9, 0, 0, 4, 6, -9, 4, 5, 4};
   EXPECT_EQ(Route(Settings(9, 3, SL_SIGMOID, 3, 1), Floats(9, 0), bias).ids, (Ids{4, 3, 5}));
+}
+
+TEST_F(Gate, AGroupMayScoreItsBestAlone) {
+  const Floats logits = {std::log(0.4F), std::log(0.05F), std::log(0.3F), std::log(0.25F)};
+  sl_gate gate = Settings(4, 1, SL_SOFTMAX, 2, 1);
+  ExpectClose(Route(gate, logits), {{2}, {0.3F}});
+  gate.group_score = SL_GROUP_MAX;
+  ExpectClose(Route(gate, logits), {{0}, {0.4F}});
+  gate.scoring = SL_SIGMOID;
+  EXPECT_EQ(Route(gate, {30, 40, 50, 0}).ids, Ids{2}) << "scores that round alike do not tie";
+}
+
+TEST_F(Gate, ABiasLiftsALogitOfMinusInfinityAndOneOfMinusInfinitySinksAny) {
+  for (sl_scoring scoring : {SL_SOFTMAX, SL_SIGMOID}) {
+    Routing routing = Route(Settings(3, 3, scoring), {9, 0, -kInf}, {-kInf, 0, 2});
+    EXPECT_EQ(routing.ids, (Ids{2, 1, 0}));
+    EXPECT_EQ(routing.weights[0], 0);
+  }
+}
+
+// ---- The models' routers, step by step as their published code has them ----
+
+Routing Gathered(const Ids &ids, const Doubles &scores, bool normalizes, double factor) {
+  double total = 0;
+  for (int id : ids) total += scores[id];
+  Routing routing = {ids, {}};
+  for (int id : ids)
+    routing.weights.push_back(static_cast<float>(scores[id] / (normalizes ? total : 1) * factor));
+  return routing;
+}
+
+// Zeros in all but `kept` of 8 groups.
+Doubles InBestGroups(Doubles scores, size_t kept, const std::function<double(Doubles)> &of_group) {
+  auto size = static_cast<ptrdiff_t>(scores.size() / 8);
+  Doubles groups;
+  for (auto first = scores.begin(); first != scores.end(); first += size)
+    groups.push_back(of_group({first, first + size}));
+  Ids order = Best(groups, 8);
+  for (size_t i = kept; i < 8; i++) std::fill_n(scores.begin() + (order[i] * size), size, 0);
+  return scores;
+}
+
+Routing DeepSeekV2(const Floats &logits) {
+  Doubles scores = Scores(SL_SOFTMAX, logits);
+  auto best = [](Doubles group) { return group[Best(group, 1)[0]]; };
+  return Gathered(Best(InBestGroups(scores, 3, best), 6), scores, false, 16);
+}
+
+Routing DeepSeekV3(const Floats &logits, const Floats &bias) {
+  Doubles scores = Scores(SL_SIGMOID, logits), for_choice = scores;
+  for (size_t e = 0; e < bias.size(); e++) for_choice[e] += bias[e];
+  auto two = [](Doubles group) { return group[Best(group, 2)[0]] + group[Best(group, 2)[1]]; };
+  return Gathered(Best(InBestGroups(for_choice, 4, two), 8), scores, true, 2.5);
+}
+
+Routing QwenMoe(const Floats &logits, size_t top_k, bool norm_topk_prob) {
+  Doubles scores = Scores(SL_SOFTMAX, logits);
+  return Gathered(Best(scores, top_k), scores, norm_topk_prob, 1);
+}
+
+Routing Mixtral(const Floats &logits) {
+  Ids ids = Best({logits.begin(), logits.end()}, 2);
+  Doubles weights = Scores(SL_SOFTMAX, {logits[ids[0]], logits[ids[1]]});
+  return {ids, {static_cast<float>(weights[0]), static_cast<float>(weights[1])}};
+}
+
+TEST_F(Gate, AgreesWithThePublishedRouters) {
+  sl_gate v2 = Settings(160, 6, SL_SOFTMAX, 8, 3), v3 = Settings(256, 8, SL_SIGMOID, 8, 4);
+  sl_gate qwen3 = sl_gate_defaults(128, 8), mixtral = sl_gate_defaults(8, 2), by_default = v2;
+  v2.group_score = SL_GROUP_MAX, v2.scale = 16;
+  v3.renormalize = true, v3.scale = 2.5F;
+  qwen3.renormalize = mixtral.renormalize = true;
+  int differ = 0;
+  for (int token = 0; token < 48; token++) {
+    SCOPED_TRACE(token);
+    auto draw = [&](int count, float spread) {
+      Floats values(count);
+      for (int e = 0; e < count; e++)
+        values[e] =
+            (Ordinary(Hash(token, e, count, Bits(spread))) + Ordinary(Hash(e, token))) * spread;
+      return values;
+    };
+    Floats logits = draw(160, 0.25F), bias = draw(256, 0.01F);
+    ExpectClose(Route(v2, logits), DeepSeekV2(logits));
+    differ += static_cast<int>(Route(by_default, logits).ids != DeepSeekV2(logits).ids);
+    logits = draw(256, 0.25F);
+    ExpectClose(Route(v3, logits, bias), DeepSeekV3(logits, bias));
+    logits = draw(60, 0.25F);
+    ExpectClose(Route(sl_gate_defaults(60, 4), logits), QwenMoe(logits, 4, false));
+    logits = draw(128, 0.25F);
+    ExpectClose(Route(qwen3, logits), QwenMoe(logits, 8, true));
+    logits = draw(8, 0.25F);
+    ExpectClose(Route(mixtral, logits), Mixtral(logits));
+  }
+  EXPECT_GT(differ, 4) << "these tokens must tell the two group scores apart";
 }
 
 TEST_F(Gate, TiesGoToTheLowerIdAndTheLowerGroup) {
@@ -262,6 +360,8 @@ TEST_F(Gate, InvalidSettingsAreRefusedWithTheCause) {
       {"gate.top_groups", [](sl_gate &gate) { gate.top_groups = 0; }},
       {"gate.top_groups", [](sl_gate &gate) { gate.top_groups = 2; }},
       {"gate.scoring", [](sl_gate &gate) { std::memset(&gate.scoring, 7, sizeof gate.scoring); }},
+      {"gate.group_score",
+       [](sl_gate &gate) { std::memset(&gate.group_score, 7, sizeof gate.group_score); }},
       {"gate.scale", [](sl_gate &gate) { gate.scale = 0; }},
       {"gate.scale", [](sl_gate &gate) { gate.scale = kNaN; }},
       {"gate.scale", [](sl_gate &gate) { gate.scale = kInf; }}};

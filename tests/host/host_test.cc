@@ -13,8 +13,10 @@ size_t BytesFor(sl_config config, int ranks) {
 void ExpectInvalid(const sl_config *config, int ranks, const std::string &words) {
   size_t bytes = 0;
   EXPECT_TRUE(FailsWith(sl_channel_bytes(config, ranks, &bytes), SL_INVALID, words));
-  sl_owner owner = {};
+  sl_owner owner = Untouched<sl_owner>();
   EXPECT_TRUE(FailsWith(sl_loopback_create(ranks, config, &owner), SL_INVALID, words));
+  sl_abort(&owner);
+  EXPECT_EQ(sl_destroy(&owner), SL_OK);
 }
 
 const void *AnyKernel() { return reinterpret_cast<const void *>(ExchangeKernel(SL_SENTINEL)); }
@@ -26,13 +28,13 @@ unsigned Grid(int threads, sl_u64 packs, int sharers) {
 }
 
 TEST(Config, TakesTwoStagesOfASlotPerSourceForLanesInWholeWarps) {
-  constexpr size_t kHeaders = 512;  // a word for each source in two stages, in whole rows
+  constexpr size_t kHeaders = 512;  // with the record of a call, in whole rows
   EXPECT_EQ(BytesFor(Config(1), 1) - kHeaders, 32U * 2 * 16);
   EXPECT_EQ(BytesFor(Config(32), 3) - kHeaders, 32U * 3 * 2 * 16);
   EXPECT_EQ(BytesFor(Config(33), 3) - kHeaders, 64U * 3 * 2 * 16);
   EXPECT_EQ(BytesFor(Config(33, SL_LL), 3) - kHeaders, 64U * 3 * 2 * 32);
   EXPECT_EQ(BytesFor(Config(33, SL_LL8), 3) - kHeaders, 64U * 3 * 2 * 16);
-  EXPECT_EQ(BytesFor(Config(1 << 23, SL_LL), 128) - (2 * kHeaders), size_t{64} << 30);
+  EXPECT_EQ(BytesFor(Config(1 << 23, SL_LL), 128) - (9 * kHeaders), size_t{64} << 30);
 }
 
 TEST(Config, ThatIsInvalidIsRefusedWithTheCause) {

@@ -5,6 +5,7 @@
 #include <thread>
 
 #include "tests/channel/kernels/exchange_call.h"
+#include "tests/host/own_comms.h"
 #include "tests/support/memory_watch.h"
 #include "tests/support/nccl_calls.h"
 #include "tests/support/user_window.h"
@@ -89,38 +90,7 @@ void ExpectNcclWorks(const Cluster &cluster) {
   for (const DeviceArray<int> &array : arrays) EXPECT_EQ(array.Read(), FirstRanks(cluster.ranks()));
 }
 
-// Communicators whose calls may return before they have finished.
-class NonBlockingComms {
- public:
-  explicit NonBlockingComms(int ranks) : comms_(ranks) {
-    ncclUniqueId id;
-    Must(ncclGetUniqueId(&id));
-    OnThreads(ranks, [&](int rank) {
-      ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
-      config.blocking = 0;
-      Must(cudaSetDevice(rank));
-      ncclResult_t result = ncclCommInitRankConfig(&comms_[rank], ranks, id, rank, &config);
-      while (result == ncclInProgress) {
-        std::this_thread::yield();
-        Must(ncclCommGetAsyncError(comms_[rank], &result));
-      }
-      Must(result);
-    });
-  }
-
-  NonBlockingComms(const NonBlockingComms &) = delete;
-  NonBlockingComms &operator=(const NonBlockingComms &) = delete;
-
-  ~NonBlockingComms() {
-    OnThreads(static_cast<int>(comms_.size()),
-              [&](int rank) { Must(ncclCommAbort(comms_[rank])); });
-  }
-
-  const Comms &get() const { return comms_; }
-
- private:
-  Comms comms_;
-};
+OwnComms NonBlockingComms(int ranks) { return {FirstRanks(ranks), Calls::kNonBlocking}; }
 
 // Ranks over NCCL on a machine that can make channels; otherwise the test is skipped.
 Cluster Capable(int ranks) {
@@ -147,6 +117,30 @@ TEST(NcclCreate, WorksWithAThreadPerRankWhoseTimeoutsDiffer) {
   ExpectWorks(cluster, CommsOf(cluster), configs);
 }
 
+// The simulator stops if a rank allocates while another thread's collective waits for it.
+TEST(NcclCreate, WaitsOnTheHostForAThreadThatIsStillAllocating) {
+  Cluster cluster = Capable(2);
+  std::vector<sl_owner> owners(2);
+  OnThreads(2, [&](int rank) {
+    cluster.Use(rank);
+    if (rank == 1) std::this_thread::sleep_for(std::chrono::milliseconds(100));
+    DeviceArray<int> buffer(std::vector<int>{rank});
+    Must(NcclCreate(cluster.get()->comm[rank], Alike(1).data(), &owners[rank]));
+  });
+  ExpectDelivered(TestChannel(cluster, owners), {Traffic()});
+}
+
+TEST(NcclCreate, OneRanksNullOwnerReachesAll) {
+  Cluster cluster = Capable(2);
+  sl_owner owner = Untouched<sl_owner>();
+  OnThreads(2, [&](int rank) {
+    sl_status status =
+        NcclCreate(cluster.get()->comm[rank], Alike(1).data(), rank == 0 ? &owner : nullptr);
+    EXPECT_TRUE(FailsWith(status, SL_INVALID, "rank 1: owners is null"));
+  });
+  EXPECT_EQ(sl_destroy(&owner), SL_OK);
+}
+
 TEST(NcclCreate, UsesNoMulticastWhenItIsOff) {
   Cluster cluster = CapableUpTo(2);
   EXPECT_FALSE(ExpectWorks(cluster, CommsOf(cluster), Alike(cluster.ranks(), SL_MULTICAST_OFF)));
@@ -154,7 +148,7 @@ TEST(NcclCreate, UsesNoMulticastWhenItIsOff) {
 
 TEST(NcclCreate, WorksOnNonBlockingCommunicatorsEvenAfterARefusal) {
   Cluster cluster = CapableUpTo(3);
-  NonBlockingComms comms(cluster.ranks());
+  OwnComms comms = NonBlockingComms(cluster.ranks());
   Configs configs = Alike(cluster.ranks());
   ExpectWorks(cluster, comms.get(), configs);
   configs.back().lanes = 0;
@@ -164,7 +158,7 @@ TEST(NcclCreate, WorksOnNonBlockingCommunicatorsEvenAfterARefusal) {
 
 TEST(NcclCreate, OneThreadMayDriveNonBlockingCommunicators) {
   Cluster cluster = CapableUpTo(3);
-  NonBlockingComms comms(cluster.ranks());
+  OwnComms comms = NonBlockingComms(cluster.ranks());
   std::vector<sl_owner> owners(cluster.ranks());
   Must(NcclCreateAll(comms.get().data(), cluster.ranks(), Alike(1).data(), owners.data()));
   ExpectDelivered(TestChannel(cluster, owners), {Traffic()});
@@ -238,12 +232,18 @@ TEST(NcclCreate, RefusesNullArguments) {
   Cluster cluster = Capable(1);
   ncclComm_t comm = CommsOf(cluster)[0];
   sl_config config = Alike(1)[0];
-  sl_owner owner;
-  EXPECT_TRUE(FailsWith(NcclCreate(nullptr, &config, &owner), SL_INVALID, "communicator is null"));
-  EXPECT_EQ(NcclCreate(comm, nullptr, &owner), SL_INVALID);
   EXPECT_EQ(NcclCreate(comm, &config, nullptr), SL_INVALID);
-  EXPECT_EQ(NcclCreateAll(nullptr, 1, &config, &owner), SL_INVALID);
-  EXPECT_EQ(NcclCreateAll(&comm, 0, &config, &owner), SL_INVALID);
+  auto refused = [](const ncclComm_t *comms, int count, const sl_config *given, const char *words) {
+    sl_owner owner = Untouched<sl_owner>();
+    EXPECT_TRUE(FailsWith(NcclCreateAll(comms, count, given, &owner), SL_INVALID, words));
+    EXPECT_EQ(sl_destroy(&owner), SL_OK) << words;
+  };
+  ncclComm_t none = nullptr;
+  refused(&none, 1, &config, "communicator is null");
+  refused(&comm, 1, nullptr, "config is null");
+  refused(nullptr, 1, &config, "comms is null");
+  refused(&comm, 0, &config, "not 0");
+  refused(&comm, SL_MAX_RANKS + 1, &config, "not 129");
 }
 
 // Two ranks on a machine that the run describes, which therefore has no reason to skip.
@@ -286,6 +286,12 @@ TEST_F(DISABLED_WithoutMulticast, AViewOfAUsersWindowHasNone) {
 TEST_F(DISABLED_WithoutMulticast, RequiredIsRefusedWithTheRemedy) {
   ExpectRefusedCleanly(Cluster(Link::kUnicast, 2), Alike(2, SL_MULTICAST_REQUIRED), SL_UNSUPPORTED,
                        "SL_MULTICAST_AUTO falls back");
+  // On 2.28 the refusal sticks to these, so that no vote can follow.
+  Attempt attempt = CreateOnThreads(NonBlockingComms(2).get(), Alike(2, SL_MULTICAST_REQUIRED));
+  EXPECT_EQ(attempt.statuses, std::vector<sl_status>(2, SL_UNSUPPORTED));
+  for (const std::string &message : attempt.messages) {
+    EXPECT_TRUE(Mentions(message, "SL_MULTICAST_AUTO falls back"));
+  }
 }
 
 using DISABLED_WithoutSymmetricMemory = KnownMachine;
@@ -310,7 +316,8 @@ TEST_F(DISABLED_WithAnOlderNccl, EveryRankIsRefusedWithBothVersions) {
   std::string words = "built with NCCL " + dotted(NCCL_VERSION_CODE) + " but running with ";
   Comms comms(2);
   Must(ncclCommInitAll(comms.data(), 2, nullptr));
-  EXPECT_EQ(Refusal(comms, Alike(2), words + dotted(library)), SL_MISMATCH);
+  words += dotted(library) + ": Sluice needs NCCL 2.28.7 or later";
+  EXPECT_EQ(Refusal(comms, Alike(2), words), SL_MISMATCH);
   for (ncclComm_t comm : comms) Must(ncclCommDestroy(comm));
 }
 

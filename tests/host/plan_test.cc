@@ -37,7 +37,7 @@ TEST(APlan, GivesTwoShotFourTimesTheMessageOnAnyNumberOfRanks) {
     EXPECT_EQ(Plan(work).config.tiles, 40U);
     EXPECT_EQ(Plan(work).config.lanes, 0U);
     double share = Memory(work) / static_cast<double>(bytes);
-    EXPECT_TRUE(share > 4 && share < (ranks > 16 && ranks % 2 != 0 ? 4.31 : 4.1))
+    EXPECT_TRUE(share > 4 && share < (ranks > 16 && ranks % 2 != 0 ? 4.32 : 4.1))
         << share << " on " << ranks;
     EXPECT_TRUE(Plan(work).threads % 32 == 0 && Plan(work).threads <= 1024) << ranks;
   }
@@ -139,6 +139,16 @@ TEST_F(ALaunch, HasABlockForEachTileUpToWhatIsResidentAndTheKernelOfItsForm) {
   work.shared_bytes = 100 * kKiB;
   EXPECT_EQ(Plan(work).shared_bytes, work.shared_bytes);
   EXPECT_LT(Plan(work).blocks, plan.blocks);
+}
+
+TEST_F(ALaunch, OfTheSequenceParallelNormHasABlockForEachTileOfARanksTokens) {
+  sl_workload work = Work(8, 2 * 2 * 7000);
+  work.row_bytes = work.max_bytes / 2;
+  work.form = SL_FORM_SCATTER;
+  work.kernel = Entry(FusedKernel(SL_BF16));
+  EXPECT_EQ(std::pair(Plan(work).config.tiles, Plan(work).blocks), std::pair(56U, 56U));
+  work.ranks = 9;
+  ExpectRefused(work, work.max_bytes, SL_UNSUPPORTED, "at most 8 ranks");
 }
 
 TEST_F(ALaunch, SpreadsOneTokenOverManyBlocks) {

@@ -1,4 +1,4 @@
-// What only kernels built with SL_DEBUG notice.
+// What only kernels built with SL_DEBUG and SL_PROFILE notice.
 #include "tests/moe/kernels/layer_call.h"
 
 namespace {
@@ -32,6 +32,11 @@ TEST_P(Debug, ReportsAPackThatIsReturnedTwice) {
 TEST_P(Debug, ReportsACallThatBeginsInTheKernelThatEndedTheLast) {
   ExpectReported(Slip::kNone, {kSend | kReceive, kReturn | kCombine | kEnd | kBeginNext},
                  SL_BAD_STEP);
+}
+
+TEST_P(Debug, NamesTheRankThatComesLate) {
+  TestMoe buffer = Open(3, MoeConfig(2, 12, 3, 2));
+  ExpectTheStragglerIsNamed(LayerCall(buffer, {2, 0, 1}), 1);
 }
 
 INSTANTIATE_TEST_SUITE_P(, Debug, MoeTest::Params(), ByName());

@@ -55,6 +55,33 @@ class Faults : public MoeTest {
   }
 };
 
+TEST_P(Faults, ATagThatDiffersIsNamedOnEveryRank) {
+  for (const Kernels &kernels : {Fused(), Split()}) {
+    for (unsigned threads : {1, 32}) {
+      TestMoe buffer = HastyBuffer();
+      LayerCall call(buffer, {2, 0, 1}, {kernels, 2, threads});
+      for (sl_u32 last : {8, 9}) {
+        for (int rank : call.everyone())
+          call.args(rank).moe = sl_moe_with_tag(buffer.moe(rank), rank == 2 ? last : 8);
+        call.RunAll();
+      }
+      for (int rank : {0, 1})
+        ExpectFault(buffer, rank, SL_MISMATCH, "in call 1: tag is 9 on rank 2 and 8 on rank");
+      ExpectFault(buffer, 2, SL_MISMATCH, "tag is 8 on rank 0 and 9 on rank 2");
+      EXPECT_EQ(call.Statuses(0), std::vector(call.Statuses(0).size(), SL_MISMATCH));
+      ExpectRecovery(buffer);
+    }
+  }
+}
+
+TEST_P(Faults, ATimeoutSaysWhichCallTheMissingRankLastReached) {
+  TestMoe buffer = HastyBuffer();
+  LayerCall call = Call(buffer);
+  for (int calls = 0; calls < 3; calls++) ASSERT_TRUE(call.Run());
+  call.RunOn({0, 1});
+  ExpectFault(buffer, 0, SL_TIMEOUT, "rank 2 last reached call 2, and this rank call 3");
+}
+
 TEST_P(Faults, TooManyTokensSendNothingAndThePeersNameTheRank) {
   for (sl_u32 count : {3U, 0xFFFFFFFFU}) {
     TestMoe buffer = HastyBuffer();
@@ -205,6 +232,21 @@ TEST_P(Faults, AnAbsentRankIsNamedAndLaterCallsFailAtOnceWithEmptyLists) {
     EXPECT_EQ(second.Statuses(rank), std::vector<sl_status>(6, SL_TIMEOUT));
     EXPECT_EQ(buffer.Read(rank, buffer.moe(rank).received.counts, 1)[0], 0U);
   }
+}
+
+// With so few threads, the simulator could take the timed wait for a deadlock.
+TEST_P(Faults, AnAbsentRankIsNamedByBlocksOfAFewThreads) {
+  for (unsigned threads = 1; threads <= 8; threads++) {
+    TestMoe buffer = HastyBuffer();
+    LayerCall(buffer, {2, 2, 1}, {Fused(), 1, threads}).RunOn({0, 1});
+    EXPECT_EQ(buffer.Missing(0), std::vector<int>{2}) << threads;
+  }
+}
+
+TEST_P(Faults, OneThreadNamesEveryAbsentRank) {
+  TestMoe buffer = HastyBuffer();
+  LayerCall(buffer, {2, 2, 1}, {Fused(), 1, 1}).RunOn({0});
+  EXPECT_EQ(buffer.Missing(0), (std::vector<int>{1, 2}));
 }
 
 // Rank 1 lacks a pack of rank 2's token, though it has all of rank 0's.

@@ -60,6 +60,12 @@ TEST(MoeSizing, ABadConfigurationIsRefusedWithItsCause) {
       {"config.top_k is 0", [](sl_moe_config &c) { c.top_k = 0; }},
       {"config.top_k is 33", [](sl_moe_config &c) { c.top_k = 33; }},
       {"config.type", [](sl_moe_config &c) { c.type = SL_F64; }},
+      {"config.layout is 2", [](sl_moe_config &c) { std::memset(&c.layout, 2, 1); }},
+      {"config.scale_bytes is 6", [](sl_moe_config &c) { c.value_bytes = c.scale_bytes = 6; }},
+      {"config.scale_bytes is 8", [](sl_moe_config &c) { c.scale_bytes = 8; }},
+      {"opaque payload", [](sl_moe_config &c) { c.value_bytes = 1, c.fp8 = true; }},
+      {"config.hidden is 100", [](sl_moe_config &c) { c.hidden = 100, c.format = SL_MXFP8; }},
+      {"gives a rank 513", [](sl_moe_config &c) { c.experts = 4097, c.layout = SL_EXPERT_MAJOR; }},
       {"config.team_size", [](sl_moe_config &c) { c.team_size = 3; }}};
   sl_moe_memory bytes = {};
   for (const Change &change : changes) {
@@ -107,13 +113,18 @@ void ExpectAllRefuse(const Change &change, sl_status status) {
 }
 
 TEST(MoeCreate, RanksThatDisagreeAllGetTheCause) {
-  const std::vector<Change> changes = {{"config.max_tokens is 2 on rank 0 and 3 on rank 1",
-                                        [](sl_moe_config &c) { c.max_tokens++; }},
-                                       {"config.hidden", [](sl_moe_config &c) { c.hidden--; }},
-                                       {"config.experts", [](sl_moe_config &c) { c.experts++; }},
-                                       {"config.top_k", [](sl_moe_config &c) { c.top_k++; }},
-                                       {"config.type", [](sl_moe_config &c) { c.type = SL_F16; }},
-                                       {"config.fp8", [](sl_moe_config &c) { c.fp8 = true; }}};
+  const std::vector<Change> changes = {
+      {"config.max_tokens is 2 on rank 0 and 3 on rank 1",
+       [](sl_moe_config &c) { c.max_tokens++; }},
+      {"config.hidden", [](sl_moe_config &c) { c.hidden--; }},
+      {"config.experts", [](sl_moe_config &c) { c.experts++; }},
+      {"config.top_k", [](sl_moe_config &c) { c.top_k++; }},
+      {"config.type", [](sl_moe_config &c) { c.type = SL_F16; }},
+      {"config.fp8", [](sl_moe_config &c) { c.fp8 = true; }},
+      {"config.layout", [](sl_moe_config &c) { c.layout = SL_EXPERT_MAJOR; }},
+      {"config.returns", [](sl_moe_config &c) { c.returns = SL_PER_RANK; }},
+      {"config.value_bytes", [](sl_moe_config &c) { c.value_bytes = 32; }},
+      {"config.scale_layout", [](sl_moe_config &c) { c.scale_layout = SL_SCALES_SWIZZLED; }}};
   for (const Change &change : changes) ExpectAllRefuse(change, SL_MISMATCH);
 }
 

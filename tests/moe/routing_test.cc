@@ -151,9 +151,9 @@ TEST_P(Routing, AnyGridGivesTheSameLists) {
   }
 }
 
-// Each warp counts one source, and a warp that ran ahead would overwrite the sums in shared memory.
+// They take two passes, and a warp that ran ahead would overwrite the counts in shared memory.
 TEST_P(Routing, TheWarpsOfABlockListManyExpertsInStep) {
-  TestMoe buffer = Open(2, MoeConfig(8, 1, 600, SL_MOE_MAX_TOP_K));
+  TestMoe buffer = Open(2, MoeConfig(8, 1, 1200, SL_MOE_MAX_TOP_K));
   ExpectRightWithItsLists(buffer, LayerCall(buffer, {8, 8}, {Fused(), 1, 64}));
 }
 

@@ -35,11 +35,25 @@ class Checker(CasesTest):
     def test_queued_sums_are_right_for_20_seeds(self):
         self.assert_passes(run("QueuedCalls", 3, 2, "--seeds", 20), 20)
 
+    def test_one_shot_and_two_shot_take_turns_for_20_seeds(self):
+        self.assert_passes(run("TakeTurns", 3, 2, "--seeds", 20), 20)
+
+    def test_nodes_past_a_batch_or_a_blocks_threads_are_added_and_compared(self):
+        for case in ("TakeTurns", "EveryOperation", "AGraphReplays", "AnotherCall"):
+            with self.subTest(case=case):
+                self.assert_passes(run(case, 11, 1))
+
     def test_a_node_that_dies_is_named_and_fills_no_ring(self):
         for at in (0, 1, 30, 170, 400, 700):
             with self.subTest(at=at):
                 flags = ["--die-node", 1, "--at", at, "--seed", at + 1]
                 self.assert_passes(run("Death", 3, 2, *flags, env=SHORT_RING))
+
+    def test_a_node_that_dies_in_one_shot_is_named_and_fills_no_ring(self):
+        for at in (0, 7, 30, 170):
+            with self.subTest(at=at):
+                flags = ["--die-node", 1, "--at", at, "--seed", at + 1]
+                self.assert_passes(run("DeadInOneShot", 3, 2, *flags, env=SHORT_RING))
 
     def test_a_node_that_stalls_for_less_than_the_deadline_changes_no_result(self):
         for at in (3, 90):
@@ -61,4 +75,6 @@ class Checker(CasesTest):
         self.assertEqual(len(sums), nodes * node_ranks)
         ideal = (nodes - 1) * count / node_ranks * 4
         for launch in sums:
-            self.assertAlmostEqual(launch["network_bytes"] / ideal, 1, delta=0.01)
+            # Each of a rank's three tiles starts with a signature, and tile 0 with the arguments.
+            headers = (nodes - 1) * (3 * 16 + 128 * (launch["gpu"] % node_ranks == 0))
+            self.assertAlmostEqual((launch["network_bytes"] - headers) / ideal, 1, delta=0.01)

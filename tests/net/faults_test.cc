@@ -5,10 +5,10 @@
 
 namespace {
 
-TEST(Fault, AnAbsentNodeIsNamedAndNothingIsWritten) {
+void ExpectAnAbsentNodeIsNamed(size_t count) {
   TestNet net;
   net.NeedNodes(2);
-  BufferCall call(net, kSumF16, SL_F16, 500);
+  BufferCall call(net, kSumF16, SL_F16, count);
   call.full_grids = true;
   call.Upload();
   int present = net.ranks() - net.node_ranks(), absent = net.nodes() - 1;
@@ -23,10 +23,14 @@ TEST(Fault, AnAbsentNodeIsNamedAndNothingIsWritten) {
   }
 }
 
-TEST(Fault, ANodeThatLacksARankSendsNoSum) {
+TEST(Fault, AnAbsentNodeIsNamedAndNothingIsWritten) {
+  for (size_t count : {20, 500}) ExpectAnAbsentNodeIsNamed(count);
+}
+
+void ExpectNoSumWithoutTheLastRank(size_t count) {
   TestNet net;
   net.NeedNodes(2);
-  BufferCall call(net, kSumF16, SL_F16, 100);
+  BufferCall call(net, kSumF16, SL_F16, count);
   call.full_grids = true;
   call.Upload();
   call.RunOn(FirstRanks(net.ranks() - 1));
@@ -35,6 +39,10 @@ TEST(Fault, ANodeThatLacksARankSendsNoSum) {
     EXPECT_EQ(call.Output(rank), call.Input(rank));
   }
   EXPECT_EQ(Members(net.Fault(0).missing_nodes), std::vector<int>{net.nodes() - 1});
+}
+
+TEST(Fault, ANodeThatLacksARankSendsNoSum) {
+  for (size_t count : {20, 100}) ExpectNoSumWithoutTheLastRank(count);
 }
 
 TEST(Fault, AnAbortEndsTheWaitForANode) {
@@ -81,6 +89,86 @@ TEST(Fault, WithoutGinANodesFaultReachesTheOthersInItsShard) {
   EXPECT_EQ(Members(net.Fault(0).missing_nodes), std::vector<int>{net.nodes() - 1});
 }
 
+TEST(Fault, ALateNodeIsNamedByTheTimeSpentWaiting) {
+  TestNet net;
+  net.NeedNodes(2);
+  BufferCall call(net, kSumF16, SL_F16, 8);
+  std::vector<int> late = AllBut(net, FirstRanks(net.ranks() - net.node_ranks()));
+  RunWithLateRanks(call.Upload(), late);
+  EXPECT_TRUE(call.Gave(call.Sum()));
+  EXPECT_EQ(net.Waits(0).straggler_node, net.nodes() - 1);
+}
+
+// The ranks from `first` to `end` - 1 change an argument, and every rank names one of them.
+void ExpectMismatch(Kernel<BufferArgs> kernel, int first, int end, const std::string &odd,
+                    void (*change)(BufferArgs &), size_t count = 100) {
+  SCOPED_TRACE(odd + ", from rank " + std::to_string(first) + " of " + std::to_string(count));
+  TestNet net;
+  BufferCall before(net, kernel, SL_F32, 30), call(net, kernel, SL_F32, 100);
+  before.Upload();
+  call.Upload();
+  for (int rank : call.everyone()) call.args(rank).count = count;
+  for (int rank = first; rank < end; rank++) change(call.args(rank));
+  before.LaunchAll();
+  call.LaunchAll();
+  call.RunAll();
+  for (int rank = 0; rank < net.ranks(); rank++) {
+    bool is_odd = rank >= first && rank < end;
+    EXPECT_TRUE(net.Faulted(rank, SL_MISMATCH, is_odd ? odd.substr(0, odd.find(" is ")) : odd));
+    if (kernel == kReduceF32) {
+      EXPECT_EQ(call.Output(rank), call.Input(rank));
+    }
+  }
+}
+
+TEST(Fault, ARankOrANodeThatMakesAnotherCallIsNamedOnEveryRankOfEveryNode) {
+  int ranks = 0, node_ranks = 0;
+  {
+    TestNet net;
+    net.NeedNodes(2);
+    std::tie(ranks, node_ranks) = std::pair(net.ranks(), net.node_ranks());
+  }
+  for (auto [first, end] : {std::pair(0, 1), {ranks - 1, ranks}, {ranks - node_ranks, ranks}}) {
+    ExpectMismatch(kReduceF32, first, end, "count is 0 on ", [](BufferArgs &a) { a.count = 0; });
+    ExpectMismatch(kReduceF32, first, end, "count is 50 on ", [](BufferArgs &a) { a.count = 50; });
+    ExpectMismatch(kReduceF32, first, end, "operation is max on ",
+                   [](BufferArgs &a) { a.op = SL_MAX; });
+    ExpectMismatch(kRouteF32, first, end, "limit is 5 on ",
+                   [](BufferArgs &a) { a.router.limit = 5; });
+    // The others take one-shot.
+    ExpectMismatch(
+        kReduceF32, first, end, "count is 50 on ", [](BufferArgs &a) { a.count = 50; }, 12);
+    ExpectMismatch(
+        kReduceF32, first, end, "count is 3 on ", [](BufferArgs &a) { a.count = 3; }, 12);
+  }
+  std::string last = "tag is 3 on node " + std::to_string((ranks / node_ranks) - 1) + ", rank " +
+                     std::to_string(node_ranks - 1) + " and 0 on rank 0";
+  TestNet net;
+  BufferCall call(net, kReduceF32, SL_F32, 8);
+  sl_channel &channel = call.Upload().args(ranks - 1).net.channel;
+  channel = sl_with_tag(channel, 3);
+  call.RunAll();
+  EXPECT_TRUE(net.Faulted(0, SL_MISMATCH, last));
+}
+
+TEST(Fault, ZerosFromANodeThatComparesNothingAreNoSignature) {
+  TestNet net;
+  net.NeedNodes(2);
+  BufferCall call(net, kReduceF32, SL_F32, 4);
+  int comparing = net.ranks() - net.node_ranks();
+  for (int rank = comparing; rank < net.ranks(); rank++) {
+    for (size_t i = 0; i < 4; i++) call.Set(rank, i, 0);
+  }
+  call.Upload();
+  for (int rank = comparing; rank < net.ranks(); rank++)
+    call.args(rank).net.channel = sl_without_agreement(call.args(rank).net.channel);
+  call.RunAll();
+  for (int rank = 0; rank < comparing; rank++) {
+    EXPECT_EQ(net.Fault(rank).status, SL_MISMATCH);
+    EXPECT_EQ(call.Output(rank), call.Input(rank));
+  }
+}
+
 TEST(Misuse, AHopNamesIt) {
   const struct {
     Flaw flaw;
@@ -105,13 +193,19 @@ TEST(Misuse, AHopNamesIt) {
   }
 }
 
-void ExpectRefusal(Kernel<BufferArgs> kernel, const char *cause, void (*change)(BufferArgs &)) {
+void ExpectRefusal(Kernel<BufferArgs> kernel, const char *cause, void (*change)(BufferArgs &),
+                   sl_status status = SL_UNSUPPORTED) {
   TestNet net;
   BufferCall call(net, kernel, SL_F32, 8);
-  change(call.Upload().args(0));
+  call.Upload();
+  net.cluster().Use(0);
+  DeviceArray telemetry(std::vector<sl_telemetry>(1));
+  call.args(0).router.telemetry = telemetry.get();
+  change(call.args(0));
   call.RunOn({0});
-  EXPECT_TRUE(net.Faulted(0, SL_UNSUPPORTED, cause));
+  EXPECT_TRUE(net.Faulted(0, status, cause));
   EXPECT_EQ(call.Output(0), call.Input(0));
+  EXPECT_EQ(telemetry.Read()[0].faulted, kernel == kRouteF32 ? 8U : 0U);
 }
 
 TEST(Misuse, ACollectiveSaysWhyItIsRefused) {
@@ -122,6 +216,12 @@ TEST(Misuse, ACollectiveSaysWhyItIsRefused) {
     a.op = SL_AVG;
     a.filter.guarded = true;
   });
+  auto negative = [](BufferArgs &a) {
+    a.filter.guarded = true;
+    a.filter.limit = a.router.limit = -1;
+  };
+  ExpectRefusal(kReduceF32, "NaN or negative", negative, SL_INVALID);
+  ExpectRefusal(kRouteF32, "NaN or negative", negative, SL_INVALID);
 }
 
 TEST(Misuse, ANetworkCannotBeReset) {
@@ -156,15 +256,11 @@ TEST(Creation, ABadOrUnequalConfigurationFailsOnEveryRank) {
 
 // The rest need a machine that checker_test.py gives them.
 
-// Node 1 dies at some store, while every link is in use.
-TEST(DISABLED_Death, TheNodeIsNamedAndEveryPackThatWasWrittenIsTheSum) {
-  sl_net_config config = SmallConfig();
-  config.links = SL_NET_MAX_LINKS;
-  config.threads = 1;
+// Node 1 dies at some store.
+void ExpectADeadNodeIsNamed(const sl_net_config &config, size_t packs, size_t queued) {
   static const TestNet *net = new TestNet(config);  // A dead GPU would not allow its teardown.
   static auto *calls = new std::vector<BufferCall>;
-  size_t packs = size_t{2} * net->net(0).channel.lanes;
-  while (calls->size() < 3) calls->emplace_back(*net, kSumF16, SL_F16, packs * 8).Upload();
+  while (calls->size() < queued) calls->emplace_back(*net, kSumF16, SL_F16, packs * 8).Upload();
   for (const BufferCall &call : *calls) call.LaunchAll();
   EXPECT_EQ(team_wait(net->cluster().get()), SL_CUDA_ERROR);
 
@@ -183,6 +279,16 @@ TEST(DISABLED_Death, TheNodeIsNamedAndEveryPackThatWasWrittenIsTheSum) {
   }
   EXPECT_TRUE(named);
 }
+
+// Every link is in use, for two passes on nodes of two ranks.
+TEST(DISABLED_Death, TheNodeIsNamedAndEveryPackThatWasWrittenIsTheSum) {
+  sl_net_config config = SmallConfig();
+  config.links = SL_NET_MAX_LINKS;
+  config.threads = 1;
+  ExpectADeadNodeIsNamed(config, size_t{2} * 2 * config.links, 3);
+}
+
+TEST(DISABLED_DeadInOneShot, TheSameHolds) { ExpectADeadNodeIsNamed(SmallConfig(), 4, 40); }
 
 TEST(DISABLED_FewContexts, MoreLinksThanTheRingsHoldAreRefused) {
   Cluster cluster(Link::kUnicast, UpTo(SL_MAX_RANKS, Link::kUnicast));

@@ -1,5 +1,6 @@
 // What all-reduce, the router and hops of one's own give across nodes.
 #include <cmath>
+#include <tuple>
 
 #include "samples/cli/lib/convert.h"
 #include "tests/net/kernels/net_call.h"
@@ -24,55 +25,78 @@ TEST(AllReduce, QueuedCallsOfAnyLengthGiveTheTwoLevelSum) {
   for (const BufferCall &call : calls) EXPECT_TRUE(call.Gave(call.Sum()));
 }
 
+TEST(AllReduce, OneShotAndTwoShotTakeTurnsOnEitherWire) {
+  for (auto [wire, kernel, type] :
+       {std::tuple(SL_SENTINEL, kSumF16, SL_F16), {SL_LL, kSumOverLL, SL_BF16}}) {
+    sl_net_config config = SmallConfig();
+    config.wire = wire;
+    TestNet net(config);
+    std::vector<BufferCall> calls;
+    for (size_t count : {40, 41, 40, 33, 3, 40, 130, 41, 17})
+      calls.emplace_back(net, kernel, type, count).Upload();
+    for (const BufferCall &call : calls) call.LaunchAll();
+    net.WaitForNoFault();
+    for (const BufferCall &call : calls) EXPECT_TRUE(call.Gave(call.Sum()));
+  }
+}
+
 TEST(AllReduce, TheRanksOfANodeAreAddedBeforeTheNodes) {
   TestNet net;
   net.NeedNodes(2);
   if (net.node_ranks() < 2) Skip("needs 2 ranks in a node");
-  BufferCall call(net, kReduceF32, SL_F32, 1);
-  for (int rank = 0; rank < net.ranks(); rank++) call.Set(rank, 0, 0);
-  call.Set(0, 0, 1);  // In rank order the 1 would be lost in the 1e8.
-  call.Set(net.node_ranks(), 0, 1e8F);
-  call.Set(net.node_ranks() + 1, 0, -1e8F);
-  call.Upload().LaunchAll();
-  net.WaitForNoFault();
-  EXPECT_TRUE(call.Gave(call.Input(0)));
+  for (size_t count : {1, 23}) {
+    BufferCall call(net, kReduceF32, SL_F32, count);
+    for (int rank = 0; rank < net.ranks(); rank++) {
+      for (size_t i = 0; i < count; i++) call.Set(rank, i, 0);
+    }
+    call.Set(0, 0, 1);  // In rank order the 1 would be lost in the 1e8.
+    call.Set(net.node_ranks(), 0, 1e8F);
+    call.Set(net.node_ranks() + 1, 0, -1e8F);
+    call.Upload().LaunchAll();
+    net.WaitForNoFault();
+    EXPECT_TRUE(call.Gave(call.Input(0)));
+  }
 }
 
 TEST(AllReduce, SumsCrossInFp32) {
   TestNet net;
   net.NeedNodes(2);
   if (net.node_ranks() < 2) Skip("needs 2 ranks in a node");
-  BufferCall call(net, kSumF16, SL_F16, 1);
-  for (int rank = 0; rank < net.ranks(); rank++) call.Set(rank, 0, rank < 2 ? 60000 : 0);
-  call.Set(net.node_ranks(), 0, -60000);  // Node 0's sum does not fit an f16.
-  call.Upload().LaunchAll();
-  net.WaitForNoFault();
-  EXPECT_TRUE(call.Gave(call.Input(0)));
+  for (size_t count : {1, 41}) {
+    BufferCall call(net, kSumF16, SL_F16, count);
+    for (int rank = 0; rank < net.ranks(); rank++) {
+      for (size_t i = 0; i < count; i++) call.Set(rank, i, rank < 2 && i == 0 ? 60000 : 0);
+    }
+    call.Set(net.node_ranks(), 0, -60000);  // Node 0's sum does not fit an f16.
+    call.Upload().LaunchAll();
+    net.WaitForNoFault();
+    EXPECT_TRUE(call.Gave(call.Input(0)));
+  }
 }
 
 TEST(AllReduce, AFilterGoesByRankInTheCluster) {
   TestNet net;
-  BufferCall call(net, kReduceF32, SL_F32, 23);
-  int last = net.ranks() - 1;
-  for (int rank = 0; rank <= last; rank++) call.weights.push_back(Ordinary(Hash(rank)));
-  call.filter.sources = sl_ranks_without(call.filter.sources, last);
-  call.filter.guarded = true;
-  call.filter.limit = 100;
-  call.Set(last / 2, 5, kNaN);
-  call.Upload().LaunchAll();
-  net.WaitForNoFault();
-  for (size_t i = 0; i < 23; i++) call.Set(last, i, kNaN);  // So the model leaves it out.
-  EXPECT_TRUE(call.Gave(call.Sum()));
+  for (size_t count : {20, 23}) {
+    BufferCall call(net, kReduceF32, SL_F32, count);
+    int last = net.ranks() - 1;
+    for (int rank = 0; rank <= last; rank++) call.weights.push_back(Ordinary(Hash(rank)));
+    call.filter.sources = sl_ranks_without(call.filter.sources, last);
+    call.filter.guarded = true;
+    call.filter.limit = 100;
+    call.Set(last / 2, 5, kNaN);
+    call.Upload().LaunchAll();
+    net.WaitForNoFault();
+    for (size_t i = 0; i < count; i++) call.Set(last, i, kNaN);  // So the model leaves it out.
+    EXPECT_TRUE(call.Gave(call.Sum()));
+  }
 }
 
-TEST(AllReduce, EveryOperationCoversEveryNode) {
-  constexpr size_t kCount = 14;
-  TestNet net;
+void ExpectEveryOperation(const TestNet &net, size_t count) {
   for (sl_op op : {SL_PROD, SL_MIN, SL_MAX, SL_AVG}) {
-    BufferCall call(net, kReduceF32, SL_F32, kCount);
+    BufferCall call(net, kReduceF32, SL_F32, count);
     call.op = op;
-    std::vector<char> want(kCount * sizeof(float));
-    for (size_t i = 0; i < kCount; i++) {
+    std::vector<char> want(count * sizeof(float));
+    for (size_t i = 0; i < count; i++) {
       float sum = 0, product = 1, least = kInf, most = -kInf;
       for (int rank = 0; rank < net.ranks(); rank++) {  // Exact in any order.
         sl_u32 hash = Hash(rank, i);
@@ -87,6 +111,11 @@ TEST(AllReduce, EveryOperationCoversEveryNode) {
     net.WaitForNoFault();
     EXPECT_TRUE(call.Gave(want)) << "operation " << op;
   }
+}
+
+TEST(AllReduce, EveryOperationCoversEveryNode) {
+  TestNet net;
+  for (size_t count : {14, 22}) ExpectEveryOperation(net, count);
 }
 
 TEST(Router, AGraphReplaysBetweenOtherCallsAndTelemetryAddsUp) {
@@ -177,6 +206,19 @@ TEST(DISABLED_Traffic, ALargeSum) {
   call.Upload().LaunchAll();
   net.WaitForNoFault();
   EXPECT_TRUE(call.Gave(call.Sum()));
+}
+
+TEST(AllReduce, InBlocksOfOneThreadTakesMessagesOfEveryLengthInTurn) {
+  sl_net_config config = SmallConfig();
+  config.threads = 1;
+  TestNet net(config);
+  if (net.ranks() < 2) Skip("needs 2 GPUs");
+  for (size_t count = 0; count < 90; count += 8) {
+    BufferCall call(net, kSumF16, SL_F16, count);
+    RunWithLateRanks(call.Upload(), {1});
+    EXPECT_TRUE(call.Gave(call.Sum()));
+  }
+  net.WaitForNoFault();
 }
 
 }  // namespace

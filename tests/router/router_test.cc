@@ -99,11 +99,11 @@ TEST_P(Router, ALimitIsInclusive) {
   });
 }
 
-TEST_P(Router, PaddingIsNotJudgedEvenWhenZeroIsBad) {
+TEST_P(Router, PaddingIsNotCountedWhenAllButZeroIsBad) {
   TestChannel channel = AtMost(2, 4);
   ExpectRoutedForEach(channel, [&](sl_type type, sl_policy policy) {
     Job job(channel.ranks(), 9, type, policy);
-    job.router.limit = -1;
+    job.router.limit = 0;
     return std::vector<Job>{job};
   });
 }
@@ -282,19 +282,6 @@ TEST_P(Router, AScanDoesNotCallASilentRankClean) {
   EXPECT_EQ(call.Clean(1), std::vector<int>{1});
 }
 
-TEST_P(Router, APolicyThatNeedsAScanFaultsWithoutAPlaceForItsVerdict) {
-  for (bool scans : {true, false}) {
-    TestChannel channel = AtMost(2, 1);
-    Job job(channel.ranks(), 3, SL_F32, SL_DROP_ALL);
-    job.clean = false;
-    RouteCall call(channel, job);
-    scans ? call.Scan(0) : call.Launch(0);
-    channel.cluster().Wait();
-    EXPECT_EQ(call.Result(0).status, SL_INVALID);
-    EXPECT_TRUE(channel.Faulted(0, SL_INVALID, "router.clean"));
-  }
-}
-
 INSTANTIATE_TEST_SUITE_P(, Router, LinkAndWireTest::Params(), ByName());
 
 using RouterByRanks = RankCountTest;
@@ -319,6 +306,39 @@ TEST(AScan, GivesItsFirstThreadTheFaultOfAnyBatch) {
   for (int rank = 0; rank < 8; rank++) call.Scan(rank);
   channel.cluster().Wait();
   EXPECT_EQ(call.Result(0).status, SL_TIMEOUT);
+}
+
+TEST(ARefusedRouter, NamesTheCauseLeavesTheDataAloneAndShowsInTheTelemetry) {
+  const struct {
+    const char *cause;
+    sl_status status;
+    void (*spoil)(Route &);
+  } cases[] = {{"router.clean", SL_INVALID, [](Route &r) { r.router.clean = nullptr; }},
+               {"not an sl_policy", SL_INVALID,
+                [](Route &r) { r.router.policy = static_cast<sl_policy>(4); }},
+               {"NaN or negative", SL_INVALID, [](Route &r) { r.router.limit = kNaN; }},
+               {"NaN or negative", SL_INVALID, [](Route &r) { r.router.limit = -1; }},
+               {"is not the channel's", SL_BAD_WIRE, [](Route &r) { r.channel.ranks = 1; }}};
+  for (const auto &[cause, status, spoil] : cases) {
+    for (int way = 0; way < 5; way++) {
+      SCOPED_TRACE(way);
+      TestChannel channel(Cluster(Link::kLoopback, 2), WithTiles(Config(1), 1));
+      Job job(2, 3, SL_F32, SL_DROP_ALL);
+      job.in_place = true;
+      job.algorithm = static_cast<sl_algorithm>(way % 2);
+      job.tiled = way / 2 == 1;
+      RouteCall call(channel, job);
+      spoil(call.args(0));
+      way == 4 ? call.Scan(0) : call.Launch(0);
+      channel.cluster().Wait();
+      Routed got = call.Result(0);
+      EXPECT_EQ(got.status, status);
+      EXPECT_TRUE(channel.Faulted(0, status, cause));
+      EXPECT_TRUE(std::equal(got.out.begin(), got.out.end(), job.in.begin()));
+      EXPECT_EQ(got.telemetry.faulted, way == 4 ? 1U : 3U);
+      EXPECT_FALSE(sl_integrity(&got.telemetry));
+    }
+  }
 }
 
 TEST(RouterDefaults, DropValuesAboveATenthOfTheTypesLargest) {

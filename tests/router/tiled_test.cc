@@ -79,7 +79,7 @@ TEST(TiledRouterTelemetry, TellsAnOverflowFromADroppedElementAndIgnoresPadding) 
       EXPECT_EQ(Reference(job).telemetry.overflowed, 2U);
       jobs.insert(jobs.end(), 3, job);
       jobs.end()[-1].weights[0] = kNaN;
-      jobs.end()[-2].router.limit = -1;
+      jobs.end()[-2].router.limit = 0;
     }
   }
   ExpectRouted({Cluster(Link::kLoopback, 2), WithTiles(Config(0), 1)}, jobs);
@@ -118,15 +118,6 @@ TEST(ALateRank, LeavesTheTiledRouterZerosAndTelemetrySaysSo) {
     EXPECT_EQ(got.telemetry.faulted, job.count);
     EXPECT_EQ(channel.Missing(0), std::vector{1});
   }
-}
-
-TEST(TheTiledRouter, FaultsWithoutAPlaceForTheScansVerdict) {
-  TestChannel channel(Cluster(Link::kLoopback, 1), WithTiles(Config(0), 1));
-  Job job = OnTiles(1, 0.1, SL_F32, SL_DROP_RANK, SL_ONE_SHOT);
-  job.clean = false;
-  RouteCall call(channel, job);
-  call.RunOn({0});
-  EXPECT_TRUE(channel.Faulted(0, SL_INVALID, "router.clean"));
 }
 
 }  // namespace

@@ -1,5 +1,7 @@
 #include "tests/support/call.h"
 
+#include <unistd.h>
+
 Call::Call(const TestChannel &channel, std::vector<int> members)
     : channel_(&channel),
       members_(members.empty() ? FirstRanks(channel.ranks()) : std::move(members)),
@@ -41,5 +43,25 @@ void Call::CopyTo(int rank, const Call &other) const {
     const auto &from = arrays_[rank][i];
     Must(cudaMemcpyAsync(other.arrays_[rank][i].get(), from.get(), from.size(), cudaMemcpyDefault,
                          cluster().stream(member(rank))));
+  }
+}
+
+void RunWithLateRanks(const Call &call, const std::vector<int> &late) {
+  std::vector<int> prompt = AllBut(call.channel(), late);
+  call.LaunchOn(prompt);
+  for (int turn = 0; turn < 200; turn++) {  // the simulator's clock runs only in CUDA calls
+    ExpectWaiting(call.channel(), prompt[0]);
+    usleep(10);
+  }
+  call.RunOn(late);
+}
+
+void ExpectTheStragglerIsNamed(const Call &call, int late) {
+  RunWithLateRanks(call, {late});
+  sl_waits own = call.channel().Waits(late);
+  for (int rank : AllBut(call.channel(), {late})) {
+    sl_waits waits = call.channel().Waits(rank);
+    EXPECT_EQ(waits.straggler, late) << "on rank " << rank;
+    EXPECT_GT(waits.rank_ns[late], own.rank_ns[rank]);
   }
 }

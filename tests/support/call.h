@@ -183,6 +183,12 @@ void ExpectADeathIsSurvived(const TestChannel &channel, const std::vector<Made> 
   for (const Call &call : later) EXPECT_TRUE(call.Right(survivors));
 }
 
+// Launches the call on some ranks long after the others, and waits.
+void RunWithLateRanks(const Call &call, const std::vector<int> &late);
+
+// For kernels that are built with SL_PROFILE.
+void ExpectTheStragglerIsNamed(const Call &call, int late);
+
 // Calls captured once, in a graph on each rank.
 template <class Made>
 class CallGraph {

@@ -17,7 +17,7 @@ inline float Decode(int code) {
 }
 
 inline int Quantized(float value, float scale) {
-  return std::isfinite(value / scale) ? Encode(value / scale) : kNaNCode;
+  return std::isfinite(value) ? Encode(value / scale) : kNaNCode;
 }
 
 inline float ScaleFor(float peak) { return std::max(peak / 448, kLeastScale); }

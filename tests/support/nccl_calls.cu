@@ -1,5 +1,6 @@
 #include <sluice/moe_nccl.h>
 #include <sluice/nccl.h>
+#include <sluice/net_nccl.h>
 
 #include "tests/support/nccl_calls.h"
 
@@ -20,6 +21,16 @@ sl_status NcclWindow(const ncclDevComm *device_comm, ncclWindow_t window, size_t
 sl_status MoeNcclCreate(ncclComm_t comm, const sl_moe_config *config, sl_owner *owner,
                         sl_moe *moe) {
   return sl_moe_nccl_create(comm, config, owner, moe);
+}
+
+sl_status MoeNcclCreateAll(const ncclComm_t *comms, int count, const sl_moe_config *config,
+                           sl_owner *owners, sl_moe *moes) {
+  return sl_moe_nccl_create_all(comms, count, config, owners, moes);
+}
+
+sl_status NetNcclCreateAll(const ncclComm_t *comms, int count, const sl_net_config *config,
+                           sl_owner *owners, sl_net *nets) {
+  return sl_net_nccl_create_all(comms, count, config, owners, nets);
 }
 
 std::shared_ptr<ncclDevComm> MakeDeviceComm(ncclComm_t comm, bool multicast) {

@@ -34,13 +34,13 @@ def test_kernels(name, stem = None, deps = [], **kwargs):
     cuda_library(
         name = name,
         srcs = ["kernels/%s.cu" % stem],
-        hdrs = ["kernels/%s.h" % stem],
+        hdrs = ["kernels/%s.h" % stem] + native.glob(["kernels/*.cuh"], allow_empty = True),
         deps = ["//tests/support:kernel"] + deps,
         alwayslink = True,
         **(_FOR_TESTS | kwargs)
     )
 
-def test_library(name, srcs, deps, hdrs = []):
+def test_library(name, srcs, deps, hdrs = [], tags = []):
     """Compiles C++ files as one unit, after the precompiled GoogleTest.
 
     Each `_test.cc` gets a namespace, so that its helpers' names need not differ from the others'.
@@ -50,6 +50,7 @@ def test_library(name, srcs, deps, hdrs = []):
       srcs: .cc files, with no macro defined ahead of an #include.
       deps: the libraries that they use.
       hdrs: headers besides those that are named as one of srcs.
+      tags: of the library.
     """
     lines = []
     for src in srcs:
@@ -71,6 +72,7 @@ def test_library(name, srcs, deps, hdrs = []):
         copts = UNOPTIMIZED + ["-fpch-deps", "-include", "tests/support/precompiled.h"],
         implementation_deps = ["//tests/support:precompiled"],
         linkstatic = True,
+        tags = tags,
         deps = deps,
         alwayslink = True,
         **_FOR_TESTS
@@ -102,7 +104,7 @@ def kit_test(name, runs, deps, cases = [], size = "medium", **kwargs):
         **(_FOR_TESTS | kwargs)
     )
 
-def kit_program(name, cases, deps, test = None):
+def kit_program(name, cases, deps, test = None, long = False):
     """A GoogleTest program, and the simulator_test that runs it under many of the simulator's flags.
 
     Args:
@@ -110,25 +112,28 @@ def kit_program(name, cases, deps, test = None):
       cases: as for kit_test.
       deps: as for kit_test.
       test: by default `<name>_test`.
+      long: whether only //tests:long has it.
     """
-    cuda_binary(name = name, deps = _cases(name, cases, deps), **_FOR_TESTS)
-    simulator_test(name = test or name + "_test", program = name)
+    cuda_binary(name = name, deps = _cases(name, cases, deps), tags = ["manual"] if long else [], **_FOR_TESTS)
+    simulator_test(name = test or name + "_test", program = name, long = long)
 
-def simulator_test(name, program = None, data = [], plain = True, sanitized = False):
+def simulator_test(name, program = None, data = [], paths = {}, plain = True, sanitized = False, long = False):
     """Runs `<name>.py`, which finds the program in $PROGRAM and the simulator through simulator.py.
 
     Args:
       name: the test on the ordinary simulator.
       program: a CUDA executable, by default `name` without `_test`.
       data: other files that the test reads.
+      paths: further programs, by the variable that gets the path of each.
       plain: whether to define `<name>`.
       sanitized: whether to define `<name>_sanitized`, on the build with ASan and UBSan.
+      long: whether only //tests:long has `<name>`.
     """
     data = data + ["//tests/support:simulator.py"]
-    paths = {"PROGRAM": program or name.removesuffix("_test"), "SIM": "//tests/sim"}
+    paths = paths | {"PROGRAM": program or name.removesuffix("_test"), "SIM": "//tests/sim"}
     env = {"PYTHONPATH": "tests/support"}
     if plain:
-        python_test(name = name, data = data, paths = paths, env = env)
+        python_test(name = name, data = data, paths = paths, env = env, long = long)
     if sanitized:
         python_test(
             name = name + "_sanitized",

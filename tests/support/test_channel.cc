@@ -75,6 +75,12 @@ void ResetTo(const TestChannel &channel, const std::vector<int> &live) {
   for (int rank : live) Must(sl_reset(channel.owner(rank), SetOf(live)));
 }
 
+sl_waits TestChannel::Waits(int rank) const {
+  sl_waits waits;
+  Must(sl_read_waits(owner(rank), &waits));
+  return waits;
+}
+
 void ExpectWaiting(const TestChannel &channel, int rank) {
   constexpr int kQueries = 10;
   channel.cluster().Use(rank);

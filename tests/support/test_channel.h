@@ -61,6 +61,7 @@ class TestChannel {
   sl_fault Fault(int rank) const;
   std::vector<int> Missing(int rank) const { return Members(Fault(rank).missing); }
   void ExpectNoFault() const;
+  sl_waits Waits(int rank) const;
 
   // Whether the rank has this fault, with a message that has these words.
   testing::AssertionResult Faulted(int rank, sl_status status, const std::string &words) const {

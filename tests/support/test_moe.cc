@@ -14,7 +14,8 @@ sl_moe_config MoeConfig(sl_u32 max_tokens, sl_u32 hidden, sl_u32 experts, sl_u32
 
 TestMoe::TestMoe(const Cluster &cluster, const sl_moe_config &config)
     : TestChannel(cluster), config_(config), moes_(ranks()) {
-  Create([&](sl_owner *owners) { return team_moe(cluster.get(), &config, owners, moes_.data()); });
+  Create(
+      [&](sl_owner *owners) { return moe_creator(cluster.get(), &config, owners, moes_.data()); });
   Poison();
 }
 

@@ -9,6 +9,9 @@
 sl_moe_config MoeConfig(sl_u32 max_tokens, sl_u32 hidden, sl_u32 experts, sl_u32 top_k,
                         sl_type type = SL_F32);
 
+// A program that has kernels for several nodes puts its own here.
+inline team_moe_creator moe_creator = team_moe;
+
 // The owners are a TestChannel's, so faults, resets and waits are tested as a channel's are.
 class TestMoe : public TestChannel {
  public:

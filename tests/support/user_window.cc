@@ -78,3 +78,22 @@ std::vector<sl_pack> UserWindow::Read(int rank, size_t offset, size_t packs) con
                   cudaMemcpyDeviceToHost));
   return read;
 }
+
+std::vector<sl_owner> UserWindow::MakeChannel(const sl_config &config) const {
+  int ranks = cluster_.ranks();
+  bool multicast = cluster_.link() == Link::kMulticast;
+  size_t skew = multicast ? 0 : 128;
+  std::vector<sl_owner> owners(ranks);
+  for (int rank = 0; rank < ranks; rank++) {
+    sl_window view = View(rank, 0);
+    std::vector<void *> copies(ranks);
+    for (int peer = 0; peer < ranks; peer++) {
+      copies[peer] = view.base + (peer * view.stride) + (skew * peer * peer);
+    }
+    cluster_.Use(rank);
+    Must(sl_pointers_create(&config, rank, ranks, copies.data(),
+                            multicast ? view.multicast : nullptr, bytes_ - (skew * ranks * ranks),
+                            &owners[rank]));
+  }
+  return owners;
+}

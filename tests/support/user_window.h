@@ -19,6 +19,10 @@ class UserWindow {
   void Write(int rank, size_t offset, const std::vector<sl_pack> &packs) const;
   std::vector<sl_pack> Read(int rank, size_t offset, size_t packs) const;
 
+  // A channel over pointers into the copies. Unless the link has multicast, they are unevenly
+  // spaced, which takes ranks * ranks * 128 bytes more.
+  std::vector<sl_owner> MakeChannel(const sl_config &config) const;
+
   const ncclDevComm *device_comm(int rank) const { return ranks_[rank].device_comm.get(); }
   ncclWindow_t handle(int rank) const { return ranks_[rank].handle.get(); }
 

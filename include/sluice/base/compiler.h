@@ -24,6 +24,13 @@
 #define SL_UNROLL _Pragma("unroll")
 #define SL_IMPL_NO_UNROLL _Pragma("unroll 1")
 
+/* For a loop that host compilers see too, which do not know the pragma. */
+#ifdef __CUDA_ARCH__
+#define SL_IMPL_UNROLL_ANYWHERE SL_UNROLL
+#else
+#define SL_IMPL_UNROLL_ANYWHERE
+#endif
+
 #if defined(__CUDA_ARCH__) && defined(__cplusplus)
 #define SL_IMPL_POPCOUNT __popcll
 #else

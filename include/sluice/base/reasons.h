@@ -14,7 +14,7 @@ typedef enum sl_impl_reason {
   SL_IMPL_LATE_PEER = SL_TIMEOUT,
   SL_IMPL_LATE_BLOCK = 1 << 8 | SL_TIMEOUT,
   SL_IMPL_HOST_ABORT = SL_ABORTED,
-  SL_IMPL_HEADERS_DIFFER = SL_MISMATCH,
+  SL_IMPL_CALLS_DIFFER = 1 << 8 | SL_MISMATCH,
 
   /* Rounds and sweeps. */
   SL_IMPL_LANE_PAST_END = SL_BAD_LANE,
@@ -27,6 +27,8 @@ typedef enum sl_impl_reason {
   SL_IMPL_ROUND_ORDER = SL_BAD_ORDER,
   SL_IMPL_PAUSE_ORDER = 1 << 8 | SL_BAD_ORDER,
   SL_IMPL_ONE_WAY_ORDER = 4 << 8 | SL_BAD_ORDER,
+  SL_IMPL_AGREE_ORDER = 5 << 8 | SL_BAD_ORDER,
+  SL_IMPL_HALVES_DIFFER = 2 << 8 | SL_MISMATCH,
   SL_IMPL_LANE_BUSY = SL_LANE_BUSY,
   SL_IMPL_LANE_REUSED = SL_LANE_REUSED,
 
@@ -43,11 +45,22 @@ typedef enum sl_impl_reason {
 
   /* MoE. */
   SL_IMPL_MOE_TOKENS = SL_TOO_MANY_TOKENS,
+  SL_IMPL_MOE_EXPERT_FULL = 1 << 8 | SL_TOO_MANY_TOKENS,
   SL_IMPL_MOE_INDEX = SL_BAD_INDEX,
   SL_IMPL_MOE_TYPE = SL_BAD_TYPE,
   SL_IMPL_MOE_TICKET = SL_BAD_TICKET,
   SL_IMPL_MOE_ORDER = SL_BAD_STEP,
+  SL_IMPL_MOE_SPANS_NODES = 1 << 8 | SL_BAD_STEP,
   SL_IMPL_MOE_NOT_ONCE = SL_NOT_ONCE,
+  SL_IMPL_MOE_UNSENT = 1 << 8 | SL_NOT_ONCE,
+
+  /* The attention merge. */
+  SL_IMPL_MERGE_BASE = 32 << 8 | SL_INVALID,
+  SL_IMPL_MERGE_SETTINGS = 33 << 8 | SL_INVALID,
+  SL_IMPL_MERGE_HEADS = 34 << 8 | SL_INVALID,
+  SL_IMPL_MERGE_FLOATS_ONLY = 32 << 8 | SL_UNSUPPORTED,
+  SL_IMPL_MERGE_BLOCK = 33 << 8 | SL_UNSUPPORTED,
+  SL_IMPL_MERGE_LANES = 34 << 8 | SL_UNSUPPORTED,
 
   /* Bad arguments. */
   SL_IMPL_CALLERS_INVALID = SL_INVALID,
@@ -57,6 +70,13 @@ typedef enum sl_impl_reason {
   SL_IMPL_NORM_SETTINGS = 4 << 8 | SL_INVALID,
   SL_IMPL_NEEDS_CLEAN = 5 << 8 | SL_INVALID,
   SL_IMPL_FLOW_PATTERN = 6 << 8 | SL_INVALID,
+  SL_IMPL_BAD_LIMIT = 7 << 8 | SL_INVALID,
+  SL_IMPL_NO_SUCH_POLICY = 8 << 8 | SL_INVALID,
+  SL_IMPL_NORM_FORMAT = 20 << 8 | SL_INVALID,
+  SL_IMPL_NORM_NEEDS_GROUPS = 21 << 8 | SL_INVALID,
+  SL_IMPL_NORM_NVFP4 = 22 << 8 | SL_INVALID,
+  SL_IMPL_NORM_NEEDS_CODES = 23 << 8 | SL_INVALID,
+  SL_IMPL_CALLERS_MISMATCH = SL_MISMATCH,
 
   /* What the kit, the channel or the launch cannot do. */
   SL_IMPL_CALLERS_UNSUPPORTED = SL_UNSUPPORTED,
@@ -83,10 +103,17 @@ typedef enum sl_impl_reason {
   SL_IMPL_NORM_ROW_TOO_LONG = 21 << 8 | SL_UNSUPPORTED,
   SL_IMPL_NORM_NEEDS_TWO_SHOT = 22 << 8 | SL_UNSUPPORTED,
   SL_IMPL_NORM_NEEDS_WHOLE_ROW = 23 << 8 | SL_UNSUPPORTED,
+  SL_IMPL_NORM_TOO_MANY_RANKS = 40 << 8 | SL_UNSUPPORTED,
+  SL_IMPL_NVFP4_NEEDS_LL = 41 << 8 | SL_UNSUPPORTED,
 } sl_impl_reason;
 
 SL_IMPL_ANYWHERE sl_status sl_impl_status_of(sl_impl_reason reason) {
   return (sl_status)((sl_u32)reason & 0xFF);
+}
+
+/* The reason for a fault that the caller raises. */
+SL_IMPL_ANYWHERE sl_impl_reason sl_impl_callers_reason(sl_status fault) {
+  return (sl_impl_reason)(fault == SL_OK || (sl_u32)fault > SL_NCCL_ERROR ? SL_INVALID : fault);
 }
 
 /* Where a fault happened, which says what the two numbers beside it mean. */

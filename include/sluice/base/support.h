@@ -12,6 +12,7 @@
 #define SL_IMPL_GUARDED (1U << 19)
 #define SL_IMPL_IN_ROUND (1U << 20) /* one pack, not a buffer */
 #define SL_IMPL_OUT_OF_RANGE (1U << 21)
+#define SL_IMPL_HAS_BAD_LIMIT (1U << 22)
 
 SL_IMPL_ANYWHERE sl_u32 sl_impl_request(sl_type type, sl_op op, sl_algorithm algorithm,
                                         sl_wire wire) {
@@ -40,6 +41,7 @@ SL_IMPL_ANYWHERE sl_impl_reason sl_impl_check_request(sl_u32 request, sl_bool st
   sl_bool routes = (request & SL_IMPL_ROUTES) != 0, weighted = (request & SL_IMPL_WEIGHTED) != 0;
 
   if ((request & SL_IMPL_OUT_OF_RANGE) != 0) return SL_IMPL_NO_SUCH_VALUE;
+  if ((request & SL_IMPL_HAS_BAD_LIMIT) != 0) return SL_IMPL_BAD_LIMIT;
   if (wire == SL_LL8 && (request & SL_IMPL_IN_ROUND) == 0) return SL_IMPL_ROUNDS_ONLY;
   if (routes && !short_float) return SL_IMPL_ROUTES_FLOATS_ONLY;
   if (algorithm == SL_ATOMIC || algorithm == SL_IN_SWITCH) {

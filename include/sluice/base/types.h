@@ -78,7 +78,7 @@ typedef enum sl_status {
   SL_BAD_WIRE = 4, /* the kernel's wire format, number of ranks or multicast is not the channel's */
   SL_BAD_PEER = 5, /* no such rank, node or other node, or a root that is dropped */
   SL_BAD_ORDER = 6,   /* a step of a round, tile or hop is repeated or out of order */
-  SL_LANE_BUSY = 7,   /* with SL_DEBUG: another launch is using the lane or tile slot */
+  SL_LANE_BUSY = 7,   /* the lane is still paused; with SL_DEBUG, another launch is using it */
   SL_LANE_REUSED = 8, /* with SL_DEBUG: this call has begun the lane or tile slot before */
 
   /* The further faults of routed tokens. */
@@ -87,12 +87,12 @@ typedef enum sl_status {
   SL_BAD_TYPE = 18,        /* the kernel's type, or its use of fp8, is not the buffer's */
   SL_BAD_TICKET = 19,      /* not one that this rank received in this call */
   SL_BAD_STEP = 20,        /* a step of the call is missing, repeated or in the wrong kernel */
-  SL_NOT_ONCE = 21,        /* a pack was handled twice, or an earlier call left it uncombined */
+  SL_NOT_ONCE = 21,        /* a pack was handled twice, never sent, or left uncombined */
 
-  /* Errors of host calls. The first two are also the faults of a collective that is refused. */
+  /* Errors of host calls. The first three are also the faults of a collective. */
   SL_INVALID = 32,     /* an argument is out of range */
   SL_UNSUPPORTED = 33, /* the machine, the communicator or the algorithm lacks something */
-  SL_MISMATCH = 34,    /* ranks' settings or counts, or headers and library, disagree */
+  SL_MISMATCH = 34,    /* ranks' settings or calls, or headers and library, disagree */
   SL_CUDA_ERROR = 35,
   SL_NCCL_ERROR = 36
 } sl_status;

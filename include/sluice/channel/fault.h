@@ -9,7 +9,7 @@
 
 /* Adds the sources of the batch at first, one bit each, to the record. */
 SL_DEVICE void sl_impl_record_missing(const sl_impl_faults *faults, int first, sl_u32 missing) {
-  sl_ptx_red_or_relaxed_gpu(faults->missing + (sl_u32)first / 64,
+  sl_ptx_red_or_relaxed_gpu(faults->missing + (sl_u32)first % SL_MAX_RANKS / 64,
                             (sl_u64)missing << ((sl_u32)first % 64));
 }
 
@@ -21,10 +21,12 @@ SL_DEVICE void sl_impl_record_missing_node(const sl_impl_faults *faults, int nod
 SL_DEVICE void sl_impl_record_fault(const sl_impl_faults *faults, sl_impl_reason reason,
                                     sl_impl_site site, sl_u32 lane, sl_u32 epoch) {
   sl_u32 status = (sl_u32)sl_impl_status_of(reason);
-  if (!sl_ptx_atom_cas_relaxed_gpu(&faults->control->status, status)) return;
-  sl_ptx_st_relaxed_sys_2x32_if(1, &faults->control->lane, lane, epoch);
-  sl_ptx_st_relaxed_sys_2x32_if(1, &faults->control->reason, (sl_u32)reason, (sl_u32)site);
-  sl_ptx_st_relaxed_sys_if(1, &faults->mailbox->status, 4, status);
+  sl_impl_control *control = (sl_impl_control *)sl_ptx_pin_pointer(faults->control);
+  if (!sl_ptx_atom_cas_relaxed_gpu(&control->status, status)) return;
+  sl_ptx_st_relaxed_sys_2x32_if(1, &control->lane, lane, epoch);
+  sl_ptx_st_relaxed_sys_2x32_if(1, &control->reason, (sl_u32)reason, (sl_u32)site);
+  sl_ptx_st_relaxed_sys_if(1, &((sl_impl_mailbox *)sl_ptx_pin_pointer(faults->mailbox))->status, 4,
+                           status);
 }
 
 /* The same unless reason is SL_IMPL_NO_FAULT. Returns its status. */
@@ -40,7 +42,12 @@ SL_DEVICE sl_status sl_impl_first_fault(const sl_impl_faults *faults) {
   return (sl_status)sl_ptx_ld_relaxed_sys(&faults->control->status);
 }
 
-/* The same if `on` holds, or else `otherwise`. */
+/* The same in the low half, and control->multicast_status in the high. */
+SL_DEVICE sl_u64 sl_impl_both_statuses(const sl_impl_faults *faults) {
+  return sl_ptx_ld_relaxed_sys_pair_if(1, &faults->control->status);
+}
+
+/* The sticky error if `on` holds, or else `otherwise`. */
 SL_DEVICE sl_u32 sl_impl_first_fault_if(const sl_impl_faults *faults, sl_bool on,
                                         sl_u32 otherwise) {
   return sl_ptx_ld_relaxed_sys_if(on, &faults->control->status, otherwise);
@@ -59,7 +66,7 @@ SL_DEVICE sl_status sl_impl_fail_channel(const sl_channel *channel, sl_impl_reas
 /* Makes status, unless it is SL_OK, the channel's fault, and returns it. Later rounds and tiles on
  * this rank send nothing, and sl_check reports it. For a round that is open, use sl_require. */
 SL_DEVICE sl_status sl_fail(sl_channel channel, sl_status status) {
-  return sl_impl_fail_channel(&channel, (sl_impl_reason)status);
+  return status == SL_OK ? SL_OK : sl_impl_fail_channel(&channel, sl_impl_callers_reason(status));
 }
 
 /* sl_impl_fail_channel, with a message that names the request. */

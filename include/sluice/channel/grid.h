@@ -63,8 +63,8 @@ SL_DEVICE sl_status sl_impl_await_blocks(sl_impl_faults faults) {
  * Only one launch at a time may use it on a channel. It ends at a fault, at sl_abort, or after
  * twice the channel's timeout. */
 SL_DEVICE sl_status sl_next_call(sl_channel channel) {
-  sl_ptx_fence_acq_rel_gpu(); /* pairs with the one in sl_impl_await_blocks, and acts as sl_next's
-                               */
+  /* Pairs with the one in sl_impl_await_blocks, and acts as sl_next's. */
+  sl_ptx_fence_acq_rel_gpu();
   sl_ptx_block_sync();
   sl_status status = SL_OK;
   if (sl_ptx_get_position().thread == 0) {

@@ -16,7 +16,7 @@
 
 #include "types.h"
 
-#define SL_IMPL_LAYOUT_VERSION 2 /* ranks compare it at creation */
+#define SL_IMPL_LAYOUT_VERSION 3 /* ranks compare it at creation */
 #define SL_IMPL_GROUP_LANES 32
 #define SL_IMPL_ROW_BYTES (SL_IMPL_GROUP_LANES * SL_PACK_BYTES)
 #define SL_IMPL_LINE_LANES 8      /* that share a counted line */
@@ -82,21 +82,34 @@ SL_IMPL_ANYWHERE sl_u64 sl_impl_counted_packs(sl_u64 packs) {
   return (lines + (lines + SL_IMPL_DATA_LINES - 1) / SL_IMPL_DATA_LINES) * SL_IMPL_LINE_LANES;
 }
 
-/* A call's header takes this much for each source, in each of two stages. */
-#define SL_IMPL_HEADER_BYTES 4
+/* The headers of calls, with 128 bytes for each batch of sources:
+ *
+ *   | a notice | stage 0: from rank 0 ... from rank 7 | stage 1 | the next batch ...  */
+#define SL_IMPL_HEADER_BYTES 8
+#define SL_IMPL_HEADER_STAGE_BYTES (SL_BATCH * SL_IMPL_HEADER_BYTES)
+#define SL_IMPL_HEADER_BATCH_BYTES (2 * SL_IMPL_HEADER_STAGE_BYTES)
 
-/* A one-way call's 31 bits there: a hash of the two counts, and exactly which of them are zero. The
- * factors are odd, so below 2^29 elements a difference in one count always shows. */
-SL_IMPL_ANYWHERE sl_u32 sl_impl_signature(sl_u64 sent, sl_u64 received) {
-  sl_u32 hash =
-      (sl_u32)(sent ^ sent >> 29) * 0x9E3779B1U + (sl_u32)(received ^ received >> 29) * 0x85EBCA6BU;
-  return (hash << 2 | (sl_u32)(sent != 0) << 1 | (sl_u32)(received != 0)) & 0x7FFFFFFFU;
+SL_IMPL_ANYWHERE sl_u32 sl_impl_header_offset(sl_u32 number, int source) {
+  return (1 + (sl_u32)source / SL_BATCH) * SL_IMPL_HEADER_BATCH_BYTES +
+         number % 2 * SL_IMPL_HEADER_STAGE_BYTES + (sl_u32)source % SL_BATCH * SL_IMPL_HEADER_BYTES;
 }
 
-/* In the state that peers never touch, a batch of spare slots and the lane states follow the
- * control block. */
+SL_IMPL_ANYWHERE sl_u32 sl_impl_headers_bytes(int ranks) {
+  return sl_impl_header_offset(0, (ranks + SL_BATCH - 1) & -SL_BATCH);
+}
+
+/* Lanes or blocks that can read one call's header. */
+#define SL_IMPL_MOST_READERS (1U << 30)
+
+/* In the state that peers never touch, the control block is followed by a batch of spare slots, the
+ * wait times and the lane states. */
 #define SL_IMPL_SPARE_AT 128
-#define SL_IMPL_LANE_STATES_AT (SL_IMPL_SPARE_AT + (sl_u64)SL_BATCH * sl_impl_source_bytes(SL_LL))
+#define SL_IMPL_WAIT_TIMES_AT (SL_IMPL_SPARE_AT + (sl_u64)SL_BATCH * sl_impl_source_bytes(SL_LL))
+#define SL_IMPL_LANE_STATES_AT (SL_IMPL_WAIT_TIMES_AT + sizeof(sl_impl_wait_times))
+
+SL_IMPL_ANYWHERE sl_impl_wait_times *sl_impl_wait_times_of(const sl_impl_faults *faults) {
+  return (sl_impl_wait_times *)((char *)faults->control + SL_IMPL_WAIT_TIMES_AT);
+}
 
 SL_IMPL_ANYWHERE sl_impl_lane_state *sl_impl_lane_states(const sl_channel *channel) {
   return (sl_impl_lane_state *)((char *)channel->impl.faults.control + SL_IMPL_LANE_STATES_AT);
@@ -107,8 +120,18 @@ SL_IMPL_ANYWHERE sl_u32 sl_impl_shape(int ranks, sl_wire wire) {
   return (sl_u32)ranks * 4 + (sl_u32)wire;
 }
 
+/* The shape of a channel over pointers has this bit, which only SL_PEER_POINTERS overlooks. */
+#define SL_IMPL_OVER_POINTERS (1U << 31)
+
+SL_IMPL_ANYWHERE sl_bool sl_impl_is_shape(sl_u32 shape, int ranks, sl_wire wire) {
+#ifdef SL_PEER_POINTERS
+  shape &= ~SL_IMPL_OVER_POINTERS;
+#endif
+  return shape == sl_impl_shape(ranks, wire);
+}
+
 SL_IMPL_ANYWHERE sl_bool sl_impl_has_shape(const sl_channel *channel, sl_wire wire) {
-  return channel->impl.shape == sl_impl_shape(channel->ranks, wire);
+  return sl_impl_is_shape(channel->impl.shape, channel->ranks, wire);
 }
 
 /* The distance between two sources' slots. A counted channel's sources share theirs. */

@@ -13,8 +13,8 @@
  *   }
  *
  * Every live rank takes part, as in any sweep. Each round has one sl_one_way send and one
- * sl_one_way receive, also on a rank whose flow is empty. Two ranks whose flows do not match both
- * end with SL_MISMATCH. flow.h has the protocol, and collectives/chunks.h the calls that give each
+ * sl_one_way receive, also on a rank whose flow is empty. If two ranks' flows do not match, all end
+ * with SL_MISMATCH. flow.h has the protocol, and collectives/chunks.h the calls that give each
  * rank a pack of its own. */
 #ifndef SL_CHANNEL_ONE_WAY_H
 #define SL_CHANNEL_ONE_WAY_H
@@ -27,13 +27,16 @@ SL_DEVICE sl_status sl_impl_check_capacity(const sl_one_way *way) {
 }
 
 /* Starts this thread's part of a one-way sweep over `capacity` elements, which is the same on every
- * rank. A count above it is a fault, and nothing is sent.
+ * rank. A count above it is a fault, and nothing is sent. The ranks compare capacity and type, or
+ * what sl_sweep_agree is given afterwards, and so even a capacity of 0 has a round.
  * Constant: type, wire. */
 SL_DEVICE sl_one_way sl_one_way_over(sl_channel channel, sl_flow to, sl_flow from, sl_u64 capacity,
                                      sl_type type, sl_wire wire) {
   sl_one_way way = {sl_sweep_over(channel, sl_packs(capacity, type), wire),
                     0,
                     {to, from, capacity, type, 1, 0, SL_IMPL_NO_ROOT, 0, 0, {{0, 0}}}};
+  way.sweep.impl.agrees = 1;
+  sl_sweep_agree(&way.sweep, sl_describe("one-way sweep", capacity, type, sl_keep_all()));
   way.impl.fits = sl_impl_flow_fits(&way, to);
   way.impl.fits &= sl_impl_flow_fits(&way, from);
   /* A thread with a pack looks later, so that these loads share a round trip with its others. */
@@ -45,19 +48,21 @@ SL_DEVICE sl_one_way sl_one_way_over(sl_channel channel, sl_flow to, sl_flow fro
 /* Opens the round of pack way->sweep.index. sl_sweep_end closes it. */
 SL_DEVICE sl_round sl_one_way_begin(sl_one_way *way) {
   const sl_sweep *sweep = &way->sweep;
-  way->impl.call = sl_impl_header_number(&sweep->impl.channel, sl_impl_awaits_headers(way));
-  if (sl_impl_awaits_headers(way))
-    sl_impl_count_header(&sweep->impl.channel, sweep->index == 0,
-                         way->discards ? sl_impl_pass_lanes(sweep) : 1);
+  way->sweep.impl.call.impl.settings =
+      way->discards ? 1U << SL_IMPL_DISCARDS_SHIFT : SL_IMPL_HAS_COUNTS;
   sl_round round = sl_sweep_begin(sweep);
   round.impl.one_way = 1;
   sl_impl_require_supported(
       &round, sl_impl_transfer(sl_keep_all(), way->impl.type, SL_ONE_SHOT, round.impl.wire));
-  sl_require(&round, way->impl.fits, sl_impl_check_capacity(way));
-  sl_bool counted = way->impl.to.counts != 0 || way->impl.from.counts != 0;
-  sl_impl_require(&round, !(way->discards && counted), SL_IMPL_FLOW_PATTERN);
+  sl_impl_take_status(&round, sl_impl_check_capacity(way));
+  sl_flow to = way->impl.to, from = way->impl.from;
+  sl_bool pair = to.counts == 0 && from.counts == 0 && sl_ranks_count(to.ranks) <= 1 &&
+                 sl_ranks_count(from.ranks) <= 1;
+  sl_impl_require(&round, pair || !way->discards, SL_IMPL_FLOW_PATTERN);
+  sl_impl_record_misuse(&round);
 
   way->impl.root = SL_IMPL_NO_ROOT;
+  way->impl.balance = 0;
   if (sl_impl_is_first_on_lane(sweep)) {
     /* A slot that nobody writes keeps its LL flag, so the rounds of sl_impl_refresh_flags must be
      * ordinary ones. */
@@ -121,7 +126,7 @@ SL_DEVICE sl_batch sl_impl_one_way_collect(sl_one_way *way, sl_round *round, sl_
     data = sl_impl_ranks_batch(sources, first) & all;
     acks = way->impl.paced ? all : 0;
   }
-  return sl_impl_receive_some(way, round, first, data, acks, sl_impl_awaits_headers(way));
+  return sl_impl_receive_some(way, round, first, data, acks, 1);
 }
 
 /* The pack of the last source that is present, if there is one. */
@@ -138,7 +143,7 @@ SL_DEVICE sl_pack sl_impl_one_way_relay(sl_one_way *way, sl_round *round, sl_ran
   const sl_channel *channel = &round->impl.channel;
   int root = way->impl.root;
   if (root == SL_IMPL_NO_ROOT) return pack;
-  sl_require(round, round->status == SL_OK, round->status); /* a partial result goes nowhere */
+  sl_impl_take_status(round, round->status); /* a partial result goes nowhere */
   if (root == round->rank) {
     sl_ranks others = sl_ranks_without(sl_ranks_first(SL_MAX_RANKS), root);
     SL_IMPL_NO_UNROLL for (int first = sl_impl_first_send_batch(&channel->impl.peers); first >= 0;
@@ -168,6 +173,7 @@ SL_DEVICE void sl_impl_require_pattern(const sl_one_way *way, sl_round *round, s
                  (sl_impl_ranks_cover(other, all) || sl_impl_ranks_cover(none, other));
   sl_impl_require(round, round->impl.one_way && !round->impl.sending, SL_IMPL_ONE_WAY_ORDER);
   sl_impl_require(round, way->impl.root == SL_IMPL_NO_ROOT || fits, SL_IMPL_FLOW_PATTERN);
+  sl_impl_record_misuse(round);
   round->impl.one_way = 0;
   round->collects = 0; /* so that sl_receive is a fault */
 }
@@ -177,8 +183,8 @@ SL_DEVICE void sl_impl_require_pattern(const sl_one_way *way, sl_round *round, s
  * elements below the count. */
 SL_DEVICE sl_pack sl_one_way_receive(sl_one_way *way, sl_round *round) {
   sl_ranks source = way->impl.from.ranks;
-  sl_impl_require_pattern(way, round, source, way->impl.to.ranks);
   sl_impl_require(round, sl_ranks_count(source) <= 1, SL_IMPL_FLOW_PATTERN);
+  sl_impl_require_pattern(way, round, source, way->impl.to.ranks);
   sl_pack pack = sl_pack_zero();
   SL_IMPL_NO_UNROLL for (int first = 0; first < round->ranks; first += SL_BATCH) {
     sl_batch got = sl_impl_one_way_collect(way, round, source, first);

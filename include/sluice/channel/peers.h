@@ -7,7 +7,7 @@
 #define SL_CHANNEL_PEERS_H
 
 #include "../base/ranks.h"
-#include "../ptx/scalar.h"
+#include "../ptx/memory.h"
 #include "tile_layout.h"
 
 /* The channel with its number of ranks as a compile-time constant, which unrolls the loops over
@@ -27,6 +27,34 @@ SL_DEVICE sl_channel sl_without_multicast(sl_channel channel) {
   channel.impl.peers.slots.multicast = 0;
   channel.impl.unicasts = 1;
   return channel;
+}
+
+/* What a channel over pointers adds to an address that the stride gave. Any peer may be asked. */
+SL_DEVICE sl_u64 sl_impl_distance(const sl_impl_peers *peers, int peer) {
+#ifdef SL_PEER_POINTERS
+  sl_bool listed = peers->distances != 0 && (sl_u32)peer < (sl_u32)peers->slots.ranks;
+  return listed ? peers->distances[peer] : 0;
+#else
+  (void)peers, (void)peer;
+  return 0;
+#endif
+}
+
+/* What `at` is in rank 0's copy, in a peer's. */
+SL_DEVICE char *sl_impl_send_address(const sl_impl_peers *peers, char *at, int peer) {
+  return sl_ptx_offset(at, peers->pitch, (sl_u32)peer * SL_IMPL_PITCH_BYTES) +
+         sl_impl_distance(peers, peer);
+}
+
+/* What `own` is in this rank's copy, in another's. Only a network needs it, never over pointers. */
+SL_DEVICE char *sl_impl_on_rank(const sl_channel *channel, char *own, int rank) {
+  return own + (long long)(rank - channel->rank) * (long long)channel->impl.peers.slots.stride;
+}
+
+/* For slow paths: it takes a load, and no register beforehand. */
+SL_DEVICE sl_bool sl_impl_is_live(const sl_channel *channel, int rank) {
+  return (((const unsigned char *)channel->impl.live)[(sl_u32)rank / 8] >> (sl_u32)rank % 8 & 1) !=
+         0;
 }
 
 /* The member of a set that has n members before it; `ranks` if there is none below that. */
@@ -62,10 +90,14 @@ SL_DEVICE int sl_impl_nth_send_peer(const sl_impl_peers *peers, int first, int k
   return first + (int)(order.of[k] / SL_IMPL_PITCH_BYTES);
 }
 
-/* What `at` is in rank 0's copy, in that rank's. */
+/* sl_impl_send_address for that rank. */
 SL_DEVICE char *sl_impl_nth_send_address(const sl_impl_peers *peers, char *at, int first, int k) {
   sl_impl_words order = peers->order;
   at += peers->slots.stride * (sl_u32)first;
+#ifdef SL_PEER_POINTERS /* even unused, a second copy of the order delays the folding of constants \
+                         */
+  at += sl_impl_distance(peers, sl_impl_nth_send_peer(peers, first, k));
+#endif
   return sl_ptx_offset(at, order.of[k], peers->pitch);
 }
 

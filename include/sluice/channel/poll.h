@@ -52,35 +52,39 @@ SL_DEVICE void sl_impl_reset_batch(const sl_round *round, int first, char *at) {
 
 /* Polls a batch until the sources in *present have arrived, or the wait gives up and takes the rest
  * out of *present. `sources` has all that the channel has there. Unless `waits`, it may instead
- * return false after one poll. */
+ * return false after one poll. Its slow path also records the round's misuse. */
 SL_DEVICE sl_bool sl_impl_poll(sl_round *round, int first, sl_bool waits, const char *at,
                                sl_u32 sources, sl_u32 *present, sl_impl_slot slot[SL_BATCH]) {
   sl_wire wire = round->impl.wire;
   sl_u32 epoch = round->impl.epoch;
+  const sl_channel *channel = &round->impl.channel;
+  sl_impl_header header = round->impl.header;
+  sl_bool misused = round->impl.misuse != SL_IMPL_NO_FAULT;
   for (;;) {
     sl_impl_read_batch(round, first, at, slot);
-    sl_u32 summary = 0, of[SL_BATCH];
+    sl_u32 summary = 0, of[SL_BATCH], late = 0;
+    if (header.awaited) late = sl_impl_poll_signatures(channel, header, first, *present);
     SL_UNROLL for (int k = 0; k < SL_BATCH; k++) {
       of[k] = sl_impl_inspect(0, slot[k], epoch, wire);
       summary = sl_impl_join(summary, of[k], wire);
     }
-    if (sl_impl_arrived(summary, wire)) return 1;
+    if (sl_impl_arrived(summary, wire) & (late == 0) & !misused & !SL_IMPL_PROFILES) return 1;
 
     /* Which slots are empty matters only if a rank is dropped, or the wait may have to give up. */
     sl_bool due = sl_impl_check_is_due(&round->impl.wait);
-    if (due || (sources & ~*present) != 0) {
-      sl_u32 late = 0;
+    if (due | misused | SL_IMPL_PROFILES || (sources & ~*present) != 0) {
       SL_UNROLL for (int k = 0; k < SL_BATCH; k++) {
         late = sl_ptx_or_if(!sl_impl_arrived(of[k], wire), late, 1U << k);
       }
       late &= *present;
-      due |= round->impl.multicasts; /* with no rank dropped, only a fault comes here early */
-      sl_status reason = sl_impl_check_wait(&round->impl.channel.impl.faults, &round->impl.wait,
-                                            due, first == 0 ? SL_OK : round->status);
-      if (late == 0) return 1;
-      if (reason != SL_OK) {
-        round->status = reason;
-        sl_impl_record_missing(&round->impl.channel.impl.faults, first, late);
+      sl_impl_time_ranks(&channel->impl.faults, &round->impl.wait, first, late);
+      /* With no rank dropped, only a fault comes here early. */
+      due |= round->impl.multicasts && !SL_IMPL_PROFILES;
+      sl_impl_reason reason = sl_impl_check_header_wait(channel, header, &round->impl.wait, due,
+                                                        first == 0 ? SL_OK : round->status);
+      if (late == 0) reason = round->impl.misuse;
+      round->impl.misuse = SL_IMPL_NO_FAULT;
+      if (sl_impl_give_up(round, reason, first, late) || late == 0) {
         *present ^= late;
         return 1;
       }

@@ -9,8 +9,7 @@
 /* Polls a batch, once or until it is settled. Returns whether it is, and then fills got. */
 SL_DEVICE sl_bool sl_impl_collect(sl_round *round, int first, sl_bool waits, sl_batch *got) {
   sl_impl_finish_sending(round);
-  sl_require(round, round->collects, SL_BAD_ORDER);
-  sl_require(round, first == round->impl.next_batch, SL_BAD_ORDER);
+  sl_impl_require(round, round->collects & (first == round->impl.next_batch), SL_IMPL_ROUND_ORDER);
 
   const sl_channel *channel = &round->impl.channel;
   sl_wire wire = round->impl.wire;
@@ -27,6 +26,7 @@ SL_DEVICE sl_bool sl_impl_collect(sl_round *round, int first, sl_bool waits, sl_
 
   sl_impl_slot slot[SL_BATCH];
   if (!sl_impl_poll(round, first, waits, at, sources, &present, slot)) return 0;
+  round->impl.misuse = SL_IMPL_NO_FAULT;
   sl_impl_reset_batch(round, first, at);
   SL_UNROLL for (int k = 0; k < SL_BATCH; k++) {
     got->pack[k] = sl_impl_decode(slot[k], wire);
@@ -93,7 +93,10 @@ SL_DEVICE sl_acc sl_receive_reduce(sl_round *round, sl_filter filter, sl_type ty
 
   sl_impl_reduction reduction = sl_impl_no_terms(type, op);
   round->impl.drained = 1;
-  if (!round->collects) return reduction.result;
+  if (!round->collects) {
+    sl_impl_record_misuse(round);
+    return reduction.result;
+  }
 
   const float *weights = sl_impl_takes_weights(type) ? filter.weights : 0;
   SL_IMPL_NO_UNROLL for (int first = 0; first < round->ranks; first += SL_BATCH) {
@@ -111,7 +114,7 @@ SL_DEVICE sl_acc sl_receive_reduce(sl_round *round, sl_filter filter, sl_type ty
  * Constant: type. */
 SL_DEVICE sl_acc sl_receive_sum(sl_round *round, sl_ranks sources, sl_type type,
                                 const float *weights) {
-  sl_filter filter = {sources, weights, 0, 0.0f};
+  sl_filter filter = {sources, weights, 0, SL_IMPL_LARGEST_FLOAT};
   return sl_receive_reduce(round, filter, type, SL_SUM);
 }
 
@@ -132,8 +135,13 @@ SL_DEVICE void sl_impl_refresh_flags(const sl_round *round) {
 
 /* The second hop, once the root has received from everyone. */
 SL_DEVICE sl_pack sl_impl_pass_on(sl_round *round, sl_pack result) {
-  sl_require(round, round->status == SL_OK, round->status); /* a partial result goes nowhere */
-  if (round->collects) sl_impl_send_all(round, result);
+  sl_impl_record_misuse(round);
+  sl_impl_take_status(round, round->status); /* a partial result goes nowhere */
+  if (round->collects) {
+    sl_impl_send_all(round, result);
+  } else {
+    sl_impl_await_signatures(round, 0, SL_BATCH);
+  }
   round->collects = 0;
   round->impl.relaying = 0;
 
@@ -144,12 +152,15 @@ SL_DEVICE sl_pack sl_impl_pass_on(sl_round *round, sl_pack result) {
   sl_impl_wait wait = sl_impl_no_wait();
   for (;;) {
     slot = sl_impl_poll_if(round->status == SL_OK, at, slot, wire);
-    if (sl_impl_arrived(sl_impl_inspect(0, slot, round->impl.epoch, wire), wire)) break;
-    round->status = sl_impl_keep_waiting(&channel->impl.faults, &wait, SL_OK);
-    if (round->status != SL_OK) {
-      sl_impl_record_missing(&channel->impl.faults, round->impl.root, 1);
-      return sl_pack_zero();
-    }
+    sl_bool come = sl_impl_arrived(sl_impl_inspect(0, slot, round->impl.epoch, wire), wire);
+    sl_impl_time_ranks(&channel->impl.faults, &wait, round->impl.root, !come);
+    if (come) break;
+    if (!sl_impl_check_is_due(&wait)) continue;
+    sl_impl_reason reason =
+        round->impl.across_nodes && sl_impl_has_notice(channel)
+            ? SL_IMPL_CALLS_DIFFER
+            : (sl_impl_reason)sl_impl_check_wait(&channel->impl.faults, &wait, 1, SL_OK);
+    if (sl_impl_give_up(round, reason, round->impl.root, 1)) return sl_pack_zero();
   }
   sl_impl_reset_slot_if(round->status == SL_OK, at, channel->impl.peers.empty, wire);
   sl_impl_refresh_flags(round);

@@ -2,8 +2,7 @@
 #ifndef SL_CHANNEL_ROUND_H
 #define SL_CHANNEL_ROUND_H
 
-#include "fault.h"
-#include "peers.h"
+#include "header.h"
 #include "wire.h"
 
 /* One thread's open round. Keep it in a local variable, so that it stays in registers. */
@@ -17,7 +16,7 @@ typedef struct sl_round {
   struct {
     sl_channel channel;
     sl_wire wire;
-    sl_impl_reason reason; /* of status, if its low byte is that; else the usual one holds */
+    sl_impl_reason misuse; /* that the public call under way has yet to record */
     sl_u32 lane;
     sl_u32 epoch;
     sl_u32 slot; /* source 0's, in packs from the start of the slots */
@@ -29,6 +28,7 @@ typedef struct sl_round {
     sl_bool active;          /* false after misuse or an earlier fault; a timeout leaves it true */
     sl_ranks sent;
     sl_bool sending;   /* some peer may not have been sent to yet */
+    sl_bool sent_home; /* this thread has unicast to its own slots since it last multicast */
     int next_batch;    /* the next batch's first source */
     sl_impl_wait wait; /* for that batch */
     sl_u32 present;    /* a bit for each source of the batch before */
@@ -37,45 +37,71 @@ typedef struct sl_round {
     sl_bool relaying;  /* the round has a root, whose result is still to come */
     int root;
     sl_pack kept; /* what this rank sent to the root, whose own slot is needed for the result */
+
+    sl_impl_header header;
+    sl_impl_arguments arguments;
+    sl_u32 outline; /* sl_impl_outline of the arguments, or 0 without a header */
+    sl_bool owes_header;
+    sl_bool paused;       /* compile-time: the lane has an sl_impl_paused_round */
+    sl_bool may_agree;    /* compile-time: sl_agree is still in time */
+    sl_bool across_nodes; /* compile-time: a notice may come in place of the root's result */
   } impl;
 } sl_round;
 
-/* Unless ok holds, gives the round that fault; it then neither sends nor waits. The round keeps its
- * first fault, and records it on the channel when it ends. Branch-free. */
-SL_DEVICE void sl_require(sl_round *round, sl_bool ok, sl_status fault) {
-  sl_bool stands = ok;
-  stands |= round->status != SL_OK;
-  round->status = stands ? round->status : fault == SL_OK ? SL_INVALID : fault;
-  round->impl.active &= ok;
+/* Gives the round a fault that has been recorded, unless that is SL_OK. It then neither sends nor
+ * waits. */
+SL_DEVICE void sl_impl_take_status(sl_round *round, sl_status status) {
+  round->status = round->status != SL_OK ? round->status : status;
+  round->impl.active &= status == SL_OK;
 }
 
-/* sl_require with a reason of its own. */
+/* The same for a new fault, unless ok holds. It is branch-free, and leaves the record to
+ * sl_impl_record_misuse or the next poll, one of which ends every public call. */
 SL_DEVICE void sl_impl_require(sl_round *round, sl_bool ok, sl_impl_reason reason) {
-  if (!ok & (round->status == SL_OK)) round->impl.reason = reason;
-  sl_require(round, ok, sl_impl_status_of(reason));
+  if (!ok & (round->impl.misuse == SL_IMPL_NO_FAULT)) round->impl.misuse = reason;
+  sl_impl_take_status(round, ok ? SL_OK : sl_impl_status_of(reason));
+}
+
+SL_DEVICE void sl_impl_record_round(const sl_round *round, sl_impl_reason reason) {
+  sl_impl_record_fault(&round->impl.channel.impl.faults, reason, SL_IMPL_ON_LANE, round->impl.lane,
+                       round->impl.epoch);
+}
+
+SL_DEVICE void sl_impl_record_misuse(sl_round *round) {
+  if (round->impl.misuse != SL_IMPL_NO_FAULT) sl_impl_record_round(round, round->impl.misuse);
+  round->impl.misuse = SL_IMPL_NO_FAULT;
+}
+
+/* Unless ok holds, gives the round that fault and records it on the channel. The round then neither
+ * sends nor waits. It keeps its first fault. */
+SL_DEVICE void sl_require(sl_round *round, sl_bool ok, sl_status fault) {
+  sl_impl_require(round, ok, sl_impl_callers_reason(fault));
+  sl_impl_record_misuse(round);
 }
 
 /* Faults the round unless its channel can serve the request. */
 SL_DEVICE void sl_impl_require_supported(sl_round *round, sl_u32 request) {
-  sl_status refusal = sl_impl_check_supported(&round->impl.channel, request);
-  sl_require(round, refusal == SL_OK, refusal);
+  sl_impl_take_status(
+      round, sl_impl_check_supported(&round->impl.channel, request & ~SL_IMPL_HAS_BAD_LIMIT));
+  sl_impl_require(round, (request & SL_IMPL_HAS_BAD_LIMIT) == 0, SL_IMPL_BAD_LIMIT);
 }
 
-/* Records the fault that the round has. */
-SL_DEVICE void sl_impl_record_round(const sl_round *round) {
-  const sl_channel *channel = &round->impl.channel;
-  sl_impl_reason reason = (sl_impl_reason)round->status;
-  if (round->impl.multicasts && round->status == SL_BAD_WIRE &&
-      sl_impl_has_shape(channel, round->impl.wire))
-    reason = SL_IMPL_NO_MULTICAST;
-  if (round->impl.reason != SL_IMPL_NO_FAULT &&
-      sl_impl_status_of(round->impl.reason) == round->status)
-    reason = round->impl.reason;
-  sl_impl_record_fault(&channel->impl.faults, reason, SL_IMPL_ON_LANE, round->impl.lane,
-                       round->impl.epoch);
+/* Returns whether there is a reason to give up on the `late` of the batch at first, and records
+ * it. */
+SL_DEVICE sl_bool sl_impl_give_up(sl_round *round, sl_impl_reason reason, int first, sl_u32 late) {
+  if (reason == SL_IMPL_NO_FAULT) return 0;
+  if (round->status == SL_OK) round->status = sl_impl_status_of(reason);
+  sl_impl_record_missing(&round->impl.channel.impl.faults, first, late);
+  sl_impl_record_round(round, reason);
+  return 1;
 }
 
 SL_DEVICE void sl_impl_open(sl_round *round) {
+  sl_impl_header none = {0, 0};
+  round->impl.header = none;
+  round->impl.outline = 0;
+  round->impl.paused = round->impl.owes_header = round->impl.may_agree = round->impl.across_nodes =
+      0;
   round->collects = 1;
   round->impl.active = round->status == SL_OK;
   round->impl.sent = sl_ranks_first(0);
@@ -104,8 +130,8 @@ SL_DEVICE char *sl_impl_inbox(const sl_round *round, int source) {
 /* Where this rank's pack goes on a peer. */
 SL_DEVICE char *sl_impl_outbox(const sl_round *round, int peer) {
   const sl_channel *channel = &round->impl.channel;
-  return sl_ptx_offset(sl_impl_slot_at(round, channel->impl.outbox), channel->impl.peers.pitch,
-                       (sl_u32)peer * SL_IMPL_PITCH_BYTES);
+  return sl_impl_send_address(&channel->impl.peers, sl_impl_slot_at(round, channel->impl.outbox),
+                              peer);
 }
 
 /* sl_begin without the debug checks, for callers that order a lane's rounds themselves. */
@@ -118,7 +144,9 @@ SL_DEVICE sl_round sl_impl_start(sl_channel channel, sl_u32 lane, sl_wire wire) 
   round.impl.channel = channel;
   round.impl.wire = wire;
   round.impl.lane = lane;
-  round.impl.reason = SL_IMPL_NO_FAULT;
+  round.impl.misuse = SL_IMPL_NO_FAULT;
+  sl_impl_arguments unused = {{0}};
+  round.impl.arguments = unused;
 
   /* No load here needs another's result, so they share one round trip with the caller's input. */
   sl_bool valid = lane < channel.impl.lanes;
@@ -131,18 +159,24 @@ SL_DEVICE sl_round sl_impl_start(sl_channel channel, sl_u32 lane, sl_wire wire) 
   round.impl.epoch = (sl_u32)(state >> 32);
   round.impl.members = control->live;
   round.impl.whole = control->dropped == 0;
-  round.impl.multicast_status = control->multicast_status;
+  sl_u64 statuses = sl_impl_both_statuses(&channel.impl.faults);
+  round.impl.multicast_status = (sl_u32)(statuses >> 32);
   round.multicast = round.impl.multicast_status == SL_OK;
-  round.impl.multicasts = 0;
-  round.status = (sl_status)sl_impl_first_fault_if(
-      &channel.impl.faults, valid, lane < channel.impl.lanes ? SL_BAD_WIRE : SL_BAD_LANE);
+  round.impl.multicasts = round.impl.sent_home = 0;
+  round.status = (sl_status)(sl_u32)statuses;
+  if (!valid) {
+    sl_impl_reason reason = lane < channel.impl.lanes ? SL_IMPL_WRONG_SHAPE : SL_IMPL_LANE_PAST_END;
+    round.status = sl_impl_status_of(reason);
+    sl_impl_record_fault(&channel.impl.faults, reason, SL_IMPL_ON_LANE, lane, 0);
+  }
   sl_impl_open(&round);
   return round;
 }
 
 SL_DEVICE void sl_impl_claim_lane(sl_round *round, sl_impl_use use) {
   sl_status misuse = sl_impl_mark_lane(&round->impl.channel, round->impl.lane, use);
-  sl_require(round, misuse == SL_OK, misuse);
+  sl_impl_require(round, misuse == SL_OK, (sl_impl_reason)misuse);
+  sl_impl_record_misuse(round);
 }
 
 /* Opens the lane's next round. wire must be the channel's. A launch begins each lane at most once
@@ -152,15 +186,7 @@ SL_DEVICE void sl_impl_claim_lane(sl_round *round, sl_impl_use use) {
 SL_DEVICE sl_round sl_begin(sl_channel channel, sl_u32 lane, sl_wire wire) {
   sl_round round = sl_impl_start(channel, lane, wire);
   sl_impl_claim_lane(&round, SL_IMPL_OPENS);
-  return round;
-}
-
-/* Takes up the round that sl_pause left open on the lane, in a later kernel or the same thread.
- * Constant: wire. */
-SL_DEVICE sl_round sl_resume(sl_channel channel, sl_u32 lane, sl_wire wire) {
-  sl_round round = sl_impl_start(channel, lane, wire);
-  sl_impl_claim_lane(&round, SL_IMPL_RESUMES);
-  round.impl.sending = 0;
+  round.impl.may_agree = 1;
   return round;
 }
 
@@ -168,9 +194,9 @@ SL_DEVICE sl_round sl_resume(sl_channel channel, sl_u32 lane, sl_wire wire) {
  * has no multicast, and while a rank is dropped. Call this before the round's send. It also holds
  * for the rounds that sl_next opens. */
 SL_DEVICE void sl_require_multicast(sl_round *round) {
-  sl_u32 multicast_status = SL_PTX_SM90 ? round->impl.multicast_status : SL_BAD_WIRE;
-  round->status = (sl_status)sl_ptx_max_u32((sl_u32)round->status, multicast_status);
-  round->impl.active = round->status == SL_OK;
+  sl_impl_require(round, SL_PTX_SM90 && round->impl.multicast_status == SL_OK,
+                  SL_IMPL_NO_MULTICAST);
+  sl_impl_record_misuse(round);
   round->impl.multicasts = round->impl.whole = 1;
 }
 

@@ -2,7 +2,7 @@
 #ifndef SL_CHANNEL_SEND_H
 #define SL_CHANNEL_SEND_H
 
-#include "round.h"
+#include "agree.h"
 
 /* Sends pack to every live rank that has not been sent to. */
 SL_DEVICE void sl_impl_send_rest(sl_round *round, sl_pack pack) {
@@ -29,6 +29,10 @@ SL_DEVICE void sl_impl_send_all(sl_round *round, sl_pack pack) {
   if (!round->impl.multicasts)
     direct &= (round->impl.multicast_status | channel->impl.unicasts) == 0;
   if (direct) {
+    /* A thread can read its own store before that lands, and on LL no fence has followed. Pairs
+     * with the unicast of an earlier round, which must not land on top of this pack. */
+    if (sl_impl_is_ll(round->impl.wire) && round->impl.sent_home) sl_ptx_fence_acq_rel_gpu();
+    round->impl.sent_home = 0;
     sl_impl_put_everywhere(sl_impl_slot_at(round, channel->impl.multicast_outbox),
                            sl_impl_encode(pack, round->impl.epoch, round->impl.wire),
                            round->impl.wire);
@@ -44,63 +48,71 @@ SL_DEVICE void sl_impl_send_if(const sl_round *round, sl_u32 on, int peer, sl_pa
 
 /* Faults the round unless it may still send. */
 SL_DEVICE void sl_impl_may_send(sl_round *round) {
-  sl_require(round, round->impl.wire != SL_COUNTED, SL_BAD_WIRE);
-  sl_require(round, round->impl.sending, SL_BAD_ORDER);
+  sl_impl_require(round, round->impl.wire != SL_COUNTED, SL_IMPL_WRONG_SHAPE);
+  sl_impl_require(round, round->impl.sending, SL_IMPL_ROUND_ORDER);
+  round->impl.sent_home = 1; /* now, or among the peers that are left out */
 }
 
 /* Marks the round's sends as over, and faults it unless they had not begun. */
 SL_DEVICE void sl_impl_only_send(sl_round *round) {
-  sl_require(round, round->impl.sending, SL_BAD_ORDER);
-  sl_require(round, sl_impl_ranks_cover(sl_ranks_first(0), round->impl.sent), SL_BAD_ORDER);
+  sl_impl_require(round, round->impl.sending, SL_IMPL_ROUND_ORDER);
+  sl_impl_require(round, sl_impl_ranks_cover(sl_ranks_first(0), round->impl.sent),
+                  SL_IMPL_ROUND_ORDER);
   round->impl.sending = 0;
 }
 
 /* Sends zeros to the peers that the caller left out. */
 SL_DEVICE void sl_impl_finish_sending(sl_round *round) {
-  sl_require(round, round->impl.wire != SL_COUNTED, SL_BAD_WIRE);
+  sl_impl_require(round, round->impl.wire != SL_COUNTED, SL_IMPL_WRONG_SHAPE);
   if (round->impl.sending) sl_impl_send_rest(round, sl_pack_zero());
+  round->impl.sent_home |= round->impl.sending;
   round->impl.sending = 0;
+  sl_impl_send_header(round, 0);
 }
 
 /* Sends pack to one peer, which may be this rank.
  * At most once per peer, and before the round's first receive. A peer that is sent nothing receives
- * zeros. Branch-free. */
+ * zeros. It branches only to record a fault. */
 SL_DEVICE void sl_send(sl_round *round, int peer, sl_pack pack) {
-  sl_require(round, (sl_u32)peer < (sl_u32)round->ranks, SL_BAD_PEER);
+  sl_impl_require(round, (sl_u32)peer < (sl_u32)round->ranks, SL_IMPL_NO_SUCH_RANK);
   sl_impl_may_send(round);
-  sl_require(round, !sl_ranks_has(round->impl.sent, peer), SL_BAD_ORDER);
+  sl_impl_require(round, !sl_ranks_has(round->impl.sent, peer), SL_IMPL_ROUND_ORDER);
   round->impl.sent = sl_ranks_with(round->impl.sent, peer);
   sl_impl_send_if(round, sl_ranks_has(sl_live(round), peer), peer, pack);
+  sl_impl_record_misuse(round);
 }
 
 /* Sends pack[k] to rank first + k, for those that the channel has: sl_send for SL_BATCH peers at
  * less cost. Its stores go in rank order. Batches go in order, as sl_receive's do, and before any
- * sl_send. Branch-free. */
+ * sl_send. */
 SL_DEVICE void sl_send_batch(sl_round *round, int first, const sl_pack pack[SL_BATCH]) {
   sl_ranks before = sl_ranks_first(first);
   sl_bool in_order = first % SL_BATCH == 0 && first >= 0;
   in_order &= ((before.word[0] ^ round->impl.sent.word[0]) |
                (before.word[1] ^ round->impl.sent.word[1])) == 0;
   sl_impl_may_send(round);
-  sl_require(round, in_order, SL_BAD_ORDER);
+  sl_impl_require(round, in_order, SL_IMPL_ROUND_ORDER);
   round->impl.sent = sl_ranks_first(first + SL_BATCH);
   round->impl.sending = first + SL_BATCH < round->ranks;
 
   sl_u32 live = sl_impl_live_batch(round, first);
   SL_UNROLL for (int k = 0; k < SL_BATCH; k++)
       sl_impl_send_if(round, live & 1U << k, first + k, pack[k]);
+  sl_impl_record_misuse(round);
 }
 
 /* Sends pack to every rank, this one included, by multicast where the channel has it.
  * It is the round's only send. */
 SL_DEVICE void sl_broadcast(sl_round *round, sl_pack pack) {
-  sl_require(round, round->impl.wire != SL_COUNTED, SL_BAD_WIRE);
+  sl_impl_require(round, round->impl.wire != SL_COUNTED, SL_IMPL_WRONG_SHAPE);
   sl_impl_only_send(round);
   sl_impl_send_all(round, pack);
+  sl_impl_send_header(round, 0);
+  sl_impl_record_misuse(round);
 }
 
 SL_DEVICE void sl_impl_set_root(sl_round *round, int root) {
-  sl_require(round, sl_ranks_has(sl_live(round), root), SL_BAD_PEER);
+  sl_impl_require(round, sl_ranks_has(sl_live(round), root), SL_IMPL_NO_SUCH_RANK);
   sl_impl_only_send(round);
   round->collects = root == round->rank;
   round->impl.relaying = 1;
@@ -109,14 +121,16 @@ SL_DEVICE void sl_impl_set_root(sl_round *round, int root) {
 
 /* Makes this a round of two hops, and sends pack to its root alone. It is the round's only send.
  * Every rank names the same live root. Only there does round->collects stay true, and only there
- * may sl_receive be called. Then every rank calls sl_relay. Branch-free. */
+ * may sl_receive be called. Then every rank calls sl_relay. */
 SL_DEVICE void sl_send_to_root(sl_round *round, int root, sl_pack pack) {
-  sl_require(round, round->impl.wire != SL_COUNTED, SL_BAD_WIRE);
+  sl_impl_require(round, round->impl.wire != SL_COUNTED, SL_IMPL_WRONG_SHAPE);
   sl_impl_set_root(round, root);
   round->impl.kept = pack;
   sl_bool on = round->status == SL_OK;
   on &= !round->collects;
   sl_impl_send_if(round, on, root, pack);
+  sl_impl_send_header(round, 0);
+  sl_impl_record_misuse(round);
 }
 
 #endif

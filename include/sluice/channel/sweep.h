@@ -1,6 +1,7 @@
 /* A grid-stride loop over a buffer of any length, with a round for each pack.
  *
  *   sl_sweep sweep = sl_sweep_over(channel, sl_packs(count, type), wire);
+ *   sl_sweep_agree(&sweep, sl_describe("mine", count, type, sl_keep_all()));      optional
  *   while (sweep.index < sweep.packs) {
  *     sl_pack mine = sl_load(in, sweep.index, count, type);
  *     sl_round round = sl_sweep_begin(&sweep);
@@ -28,6 +29,9 @@ typedef struct sl_sweep {
     sl_wire wire;
     sl_u32 lanes;
     sl_u64 lane, workers;
+    sl_bool agrees;
+    sl_bool sent_home; /* as in a round */
+    sl_call call;
   } impl;
 } sl_sweep;
 
@@ -46,6 +50,8 @@ SL_DEVICE sl_sweep sl_impl_start_sweep(sl_channel channel, sl_u64 items, sl_u32 
   sweep.impl.wire = wire;
   sweep.impl.lanes = lanes;
   sweep.impl.workers = workers;
+  sweep.impl.agrees = sweep.impl.sent_home = 0;
+  sweep.impl.call = sl_describe("", 0, SL_BYTES, sl_keep_all());
   sl_impl_take_lane(&sweep, worker);
   return sweep;
 }
@@ -79,17 +85,36 @@ SL_DEVICE sl_sweep sl_sweep_over(sl_channel channel, sl_u64 packs, sl_wire wire)
   return sweep;
 }
 
-/* Opens the round of pack sweep->index. */
-SL_DEVICE sl_round sl_sweep_begin(const sl_sweep *sweep) {
-  sl_round round = sl_impl_start(sweep->impl.channel, (sl_u32)sweep->impl.lane, sweep->impl.wire);
-  if (sl_impl_is_first_on_lane(sweep)) sl_impl_claim_lane(&round, SL_IMPL_OPENS);
-  return round;
+/* sl_agree for a sweep, before its first round. A sweep of no packs gets one, whose round carries
+ * the header: sl_load and sl_store leave that pack alone. If it is paused, resume it too. */
+SL_DEVICE void sl_sweep_agree(sl_sweep *sweep, sl_call call) {
+  sweep->impl.agrees |= sweep->impl.channel.impl.unchecked == 0;
+  sweep->impl.call = call;
+  if (sweep->packs == 0 && sweep->impl.agrees) {
+    sweep->packs = 1;
+    sl_impl_take_lane(sweep, sweep->impl.lane);
+  }
 }
 
 /* How many lanes are at work in the pass that the current pack belongs to. */
 SL_DEVICE sl_u32 sl_impl_pass_lanes(const sl_sweep *sweep) {
   sl_u64 left = sweep->packs - (sweep->index - sweep->impl.lane);
   return left < sweep->impl.lanes ? (sl_u32)left : sweep->impl.lanes;
+}
+
+/* sl_sweep_begin, where an item takes several rounds. `opens` tells the lane's first. */
+SL_DEVICE sl_round sl_impl_begin_item(const sl_sweep *sweep, sl_bool opens) {
+  sl_round round = sl_impl_start(sweep->impl.channel, (sl_u32)sweep->impl.lane, sweep->impl.wire);
+  round.impl.sent_home = sweep->impl.sent_home;
+  sl_impl_agree_if(&round, opens && sweep->impl.agrees, sweep->impl.call,
+                   sl_impl_pass_lanes(sweep));
+  if (opens) sl_impl_claim_lane(&round, SL_IMPL_OPENS);
+  return round;
+}
+
+/* Opens the round of pack sweep->index. */
+SL_DEVICE sl_round sl_sweep_begin(const sl_sweep *sweep) {
+  return sl_impl_begin_item(sweep, sl_impl_is_first_on_lane(sweep));
 }
 
 /* The only send of the current pack's round: sl_broadcast for SL_ONE_SHOT, or for SL_TWO_SHOT
@@ -113,6 +138,7 @@ SL_DEVICE void sl_sweep_end(sl_sweep *sweep, sl_round *round) {
   } else if (sl_impl_is_last_on_lane(sweep)) {
     sl_impl_mark_lane(&sweep->impl.channel, round->impl.lane, SL_IMPL_CLOSES);
   }
+  sweep->impl.sent_home = round->impl.sent_home;
   sl_impl_advance(sweep, 1);
 }
 

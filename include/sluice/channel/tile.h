@@ -30,13 +30,18 @@
  * live rank, directly or through a root. A rank sends round n + 1 only after its whole block has
  * read round n and reset it to the sentinel, so round n + 2 may overwrite that buffer, in any form.
  *
+ * In a block's first tile, thread r also polls rank r's header (call_types.h) beside its data, and
+ * a barrier passes the outcome on. Block 0 sends the header. So that it does for an empty message
+ * too, a first tile that starts where the message ends is opened, with no elements. It uses no
+ * slot.
+ *
  * This file has the loop, and tile_exchange.h the steps of a round. */
 #ifndef SL_CHANNEL_TILE_H
 #define SL_CHANNEL_TILE_H
 
 #include "../pack/buffer.h"
-#include "fault.h"
-#include "peers.h"
+#include "../ptx/math.h"
+#include "header.h"
 #include "piece.h"
 
 typedef enum sl_impl_step {
@@ -76,7 +81,13 @@ typedef struct sl_tile {
     sl_u32 part;    /* the whole tiles before this one in its buffer */
     sl_u32 left;    /* its elements */
 
+    sl_impl_arguments arguments;
+    sl_bool last_reader; /* the caller knows that no later block has a tile */
+    sl_bool joins;       /* compile-time: the caller shares the status before it uses a result */
+
     /* From sl_tile_send on. */
+    sl_u32 signature; /* that this thread must see in its rank's header; 0 if it need not */
+    const char *header_at;
     sl_u32 epoch;
     sl_u32 stage;            /* in bytes from the first slot */
     sl_u32 dropped;          /* as in sl_impl_control */
@@ -122,9 +133,14 @@ SL_DEVICE sl_u32 sl_impl_piece_in_tile(const sl_tile *tile) {
          sl_impl_tile_thread() * sl_impl_piece_bytes(tile->impl.type);
 }
 
+/* How many of the tile's bytes lie from byte `at` on, if `on` holds. It may be negative. */
+SL_DEVICE int sl_impl_bytes_from(const sl_tile *tile, sl_bool on, sl_u32 at) {
+  return on ? (int)((tile->impl.left << sl_impl_type_shift(tile->impl.type)) - at) : 0;
+}
+
 /* Whether the pack that holds that byte has any of the tile's elements. Packs cross whole. */
 SL_DEVICE sl_bool sl_impl_tile_has(const sl_tile *tile, sl_u32 at) {
-  return sl_impl_elements_in(tile, at & ~15U) < tile->impl.left;
+  return sl_impl_bytes_from(tile, 1, at & ~15U) > 0;
 }
 
 /* The tile's elements among the `bytes` from byte `at` on, if `on` holds. */
@@ -139,10 +155,8 @@ SL_DEVICE sl_mask sl_impl_tile_mask(const sl_tile *tile, sl_bool on, sl_u32 at, 
 }
 
 SL_DEVICE void sl_impl_tile_fault(sl_tile *tile, sl_impl_reason reason) {
-  sl_impl_faults faults = tile->impl.channel.impl.faults;
-  faults.control = (sl_impl_control *)sl_ptx_pin_pointer(faults.control);
-  faults.mailbox = (sl_impl_mailbox *)sl_ptx_pin_pointer(faults.mailbox);
-  sl_impl_record_fault(&faults, reason, SL_IMPL_ON_TILE, tile->impl.slot, tile->impl.epoch);
+  sl_impl_record_fault(&tile->impl.channel.impl.faults, reason, SL_IMPL_ON_TILE, tile->impl.slot,
+                       tile->impl.epoch);
   tile->status = sl_impl_status_of(reason);
 }
 
@@ -175,6 +189,8 @@ SL_DEVICE void sl_impl_open_tile(sl_tile *tile, sl_u32 slot, sl_u32 number) {
   tile->impl.root = tile->peer;
   tile->impl.shard = (sl_u32)tile->rank;
   tile->impl.kept = sl_pack_zero();
+  tile->impl.signature = 0;
+  tile->impl.header_at = 0;
   sl_impl_terms none = {{{0}}, {{0}}};
   tile->impl.terms = none;
 }
@@ -193,9 +209,20 @@ SL_DEVICE sl_u32 sl_impl_tile_request(sl_type type, sl_op op, sl_form form, sl_w
   return sl_impl_request(type, op, form == SL_FORM_TWO_SHOT ? SL_TWO_SHOT : SL_ONE_SHOT, wire);
 }
 
+/* Before the first sl_tile_send: makes the ranks compare this call and the form, in place of
+ * sl_tile_first's arguments. */
+SL_DEVICE void sl_tile_agree(sl_tile *tile, sl_call call) {
+  call.algorithm = SL_ONE_SHOT;
+  call.impl.settings |= ((sl_u32)SL_IMPL_ON_TILES + (sl_u32)tile->impl.form)
+                        << SL_IMPL_ALGORITHM_SHIFT;
+  tile->impl.arguments = sl_impl_arguments_of(call, tile->impl.channel.impl.tag, tile->ranks);
+}
+
 /* sl_tile_first for a call that has a request of its own, and a reason to refuse it or none. */
-SL_DEVICE sl_tile sl_impl_start_tiles(sl_channel channel, sl_u64 count, sl_type type, sl_form form,
-                                      sl_wire wire, sl_u32 request, sl_impl_reason reason) {
+SL_DEVICE sl_tile sl_impl_start_tiles(sl_channel channel, sl_call call, sl_form form, sl_wire wire,
+                                      sl_u32 request, sl_impl_reason reason) {
+  sl_u64 count = call.count;
+  sl_type type = call.type;
   sl_ptx_position_x here = sl_ptx_get_position_x();
   sl_tile tile;
   tile.status = SL_OK;
@@ -213,17 +240,19 @@ SL_DEVICE sl_tile sl_impl_start_tiles(sl_channel channel, sl_u64 count, sl_type 
   tile.impl.slots = channel.tiles;
   tile.impl.blocks = here.blocks;
   tile.impl.skipped = 0;
+  tile.impl.last_reader = tile.impl.joins = 0;
   sl_impl_open_tile(&tile, here.block, here.block);
+  sl_tile_agree(&tile, call);
 
   /* The slots hold under 2^30 elements, so a block's first tile needs no 64-bit arithmetic. */
   sl_u32 start = here.block * tile.impl.size, end = sl_impl_saturate(count);
   sl_impl_place_tile(&tile, here.block, end - start);
   if (reason == SL_IMPL_NO_FAULT) reason = sl_impl_check_request(request, 0);
   sl_bool valid = here.flat & (here.threads == channel.impl.tiling.threads) &
-                  (channel.impl.tile_shape == sl_impl_shape(channel.ranks, wire)) &
+                  sl_impl_is_shape(channel.impl.tile_shape, channel.ranks, wire) &
                   (reason == SL_IMPL_NO_FAULT);
-  tile.open = valid & (here.block < channel.tiles) & (start < end);
-  if (!tile.open && !valid) {
+  tile.open = valid & (here.block < channel.tiles) & (start <= end);
+  if (!tile.open && sl_ptx_pin_u32(valid) == 0) {
     if (reason == SL_IMPL_NO_FAULT && sl_impl_has_shape(&channel, wire))
       reason = channel.tiles == 0 ? SL_IMPL_NEEDS_TILES : SL_IMPL_TILE_BLOCK;
     tile.status = reason == SL_IMPL_NO_FAULT ? sl_fail(channel, SL_BAD_WIRE)
@@ -233,20 +262,15 @@ SL_DEVICE sl_tile sl_impl_start_tiles(sl_channel channel, sl_u64 count, sl_type 
 }
 
 /* Starts this block's loop over count elements, which in scatter and gather are one chunk's. Every
- * rank passes the same arguments. A launch that does not fit the channel's tiles is a fault that
- * names the cause, and opens no tile.
+ * rank passes the same arguments, or all get SL_MISMATCH. A launch that does not fit the channel's
+ * tiles is a fault that names the cause, and opens no tile.
  * Constant: type, form, wire. */
 SL_DEVICE sl_tile sl_tile_first(sl_channel channel, sl_u64 count, sl_type type, sl_form form,
                                 sl_wire wire) {
   sl_bool known = form >= SL_FORM_ONE_SHOT && form <= SL_FORM_GATHER;
-  return sl_impl_start_tiles(channel, count, type, form, wire,
-                             sl_impl_tile_request(type, SL_SUM, form, wire) | SL_IMPL_MOVES,
+  return sl_impl_start_tiles(channel, sl_describe("tile loop", count, type, sl_keep_all()), form,
+                             wire, sl_impl_tile_request(type, SL_SUM, form, wire) | SL_IMPL_MOVES,
                              known ? SL_IMPL_NO_FAULT : SL_IMPL_WRONG_FORM);
-}
-
-/* How many of the tile's bytes lie from byte `at` on, if `on` holds. It may be negative. */
-SL_DEVICE int sl_impl_bytes_from(const sl_tile *tile, sl_bool on, sl_u32 at) {
-  return on ? (int)((tile->impl.left << sl_impl_type_shift(tile->impl.type)) - at) : 0;
 }
 
 /* Byte `at` of the tile, in a buffer's chunk. */

@@ -3,25 +3,7 @@
 #define SL_CHANNEL_TILE_EXCHANGE_H
 
 #include "../pack/filter.h"
-#include "tile.h"
-
-/* A bit for each live rank of the batch at first. Only a dropped rank costs a load. */
-SL_DEVICE sl_u32 sl_impl_tile_live(const sl_tile *tile, int first) {
-  sl_u32 all = sl_impl_batch_of(tile->ranks, first);
-  if (first == 0) return all & ~tile->impl.dropped;
-  const char *live = (const char *)tile->impl.channel.impl.live;
-  return sl_ptx_ld_weak_if(tile->impl.dropped, live + first / SL_BATCH, 1, all);
-}
-
-SL_DEVICE sl_bool sl_impl_tile_is_live(const sl_tile *tile, int rank) {
-  if (rank >= tile->ranks) return 0;
-  return tile->impl.dropped == 0 ||
-         sl_ranks_has(*tile->impl.channel.impl.live, (int)sl_ptx_pin_u32((sl_u32)rank));
-}
-
-SL_DEVICE int sl_impl_tile_members(const sl_tile *tile) {
-  return tile->impl.dropped == 0 ? tile->ranks : sl_ranks_count(*tile->impl.channel.impl.live);
-}
+#include "tile_peers.h"
 
 /* Whether this tile takes a further round. */
 SL_DEVICE sl_bool sl_impl_tile_repeats(const sl_tile *tile) {
@@ -36,21 +18,6 @@ SL_DEVICE sl_u32 sl_impl_round_elements(const sl_tile *tile) {
   sl_u32 left = tile->impl.left - tile->impl.skipped * shard,
          most = (sl_u32)sl_impl_tile_members(tile) * shard;
   return left < most ? left : most;
-}
-
-/* A barrier, after which every thread has a fault if any had. */
-SL_DEVICE void sl_impl_share_status(sl_tile *tile) {
-  tile->status = sl_impl_block_status(&tile->impl.channel.impl.faults, tile->status);
-}
-
-/* Counts a failed poll of the batch at first, in which `late` have not arrived. Returns whether the
- * wait gives up. */
-SL_DEVICE sl_bool sl_impl_tile_gives_up(sl_tile *tile, sl_impl_wait *wait, int first, sl_u32 late) {
-  sl_status reason = sl_impl_keep_waiting(&tile->impl.channel.impl.faults, wait, SL_OK);
-  if (reason == SL_OK) return 0;
-  sl_impl_record_missing(&tile->impl.channel.impl.faults, first, late);
-  sl_impl_tile_fault(tile, (sl_impl_reason)reason);
-  return 1;
 }
 
 /* ---- Sending ---- */
@@ -105,8 +72,8 @@ SL_DEVICE void sl_impl_find_piece(sl_tile *tile) {
 }
 
 /* Opens the slot's next round. No load here needs another's result, so they share one round trip
- * with the caller's input. */
-SL_DEVICE void sl_impl_begin_tile(sl_tile *tile) {
+ * with the caller's input. Returns control->headers. */
+SL_DEVICE sl_u32 sl_impl_begin_tile(sl_tile *tile) {
   const sl_channel *channel = &tile->impl.channel;
   sl_u64 next = sl_ptx_ld_weak_pair_if(1, channel->impl.tile_states + tile->impl.slot);
   sl_pack state = sl_ptx_ld_relaxed_sys_4x32_if(1, channel->impl.faults.control, sl_pack_zero());
@@ -121,6 +88,7 @@ SL_DEVICE void sl_impl_begin_tile(sl_tile *tile) {
   if (form != SL_FORM_TWO_SHOT) tile->impl.has_pack &= tile->peer < tile->ranks;
   if (form == SL_FORM_TWO_SHOT && tile->impl.dropped != 0) sl_impl_assign_shards(tile);
   if (!sl_impl_sends_packs(tile)) sl_impl_find_piece(tile);
+  return state.word[3];
 }
 
 /* With SL_DEBUG, claims the slot for this launch or gives it back. */
@@ -138,7 +106,7 @@ SL_DEVICE void sl_tile_send(sl_tile *tile, sl_pack pack) {
   const sl_channel *channel = &tile->impl.channel;
   sl_wire wire = tile->impl.wire;
   sl_impl_tile_step(tile, SL_IMPL_SENT);
-  sl_impl_begin_tile(tile);
+  sl_u32 counter = sl_impl_begin_tile(tile);
   if (tile->impl.number == tile->impl.slot && tile->impl.skipped == 0)
     sl_impl_mark_slot(tile, SL_IMPL_OPENS);
   tile->impl.kept = pack;
@@ -149,21 +117,25 @@ SL_DEVICE void sl_tile_send(sl_tile *tile, sl_pack pack) {
     if (tile->impl.form == SL_FORM_SCATTER) on &= sl_impl_tile_is_live(tile, tile->peer);
     char *at = channel->impl.tile_outbox +
                (tile->impl.stage + sl_impl_on_wire(sl_impl_column(tile) * SL_PACK_BYTES, wire));
-    at =
-        sl_ptx_offset(at, channel->impl.peers.pitch, (sl_u32)tile->impl.root * SL_IMPL_PITCH_BYTES);
+    at = sl_impl_send_address(&channel->impl.peers, at, tile->impl.root);
     sl_impl_put_if(on, at, sl_impl_encode_terms(pack, wire), wire);
   } else {
     sl_impl_send_piece_if(tile, tile->impl.has_piece, 0, pack);
   }
 
   sl_ptx_block_sync(); /* every thread has read the epoch */
-  if (sl_impl_tile_thread() == 0) {
+  sl_impl_open_tile_header(tile, counter);
+  if (sl_impl_tile_thread() == 0 && tile->impl.left != 0) {
     sl_u32 step = sl_impl_on_wire(channel->impl.tiling.stage_bytes, wire);
     sl_ptx_st_weak_pair(channel->impl.tile_states + tile->impl.slot,
                         tile->impl.stage + (tile->impl.epoch % 2 == 0 ? step : 0 - step),
                         tile->impl.epoch + 1);
   }
   if (sl_impl_sends_packs(tile)) sl_impl_find_piece(tile);
+  if (tile->impl.form == SL_FORM_ONE_SHOT && sl_impl_polls_directly(tile->ranks)) {
+    /* The same in other terms, so that ptxas need not save the predicate before the send. */
+    tile->impl.has_piece = sl_impl_elements_in(tile, sl_impl_piece_in_tile(tile)) < tile->impl.left;
+  }
 }
 
 /* ---- Receiving ---- */
@@ -188,13 +160,19 @@ SL_DEVICE sl_u64 sl_impl_piece_step(const sl_tile *tile) {
   return sl_impl_on_wire(SL_IMPL_DIRECT_ROW_BYTES, tile->impl.wire);
 }
 
-/* Waits for one pack. After a fault it may hold anything. */
-SL_DEVICE sl_pack sl_impl_await_pack(sl_tile *tile, const char *at, int source) {
+/* Waits for one pack if `on` holds, and if it `compares` for this thread's header. After a fault
+ * the pack may hold anything. */
+SL_DEVICE sl_pack sl_impl_await_pack_if(sl_bool on, sl_tile *tile, const char *at, int source,
+                                        sl_bool compares) {
   sl_wire wire = tile->impl.wire;
+  sl_u32 seen = compares ? 0 : tile->impl.signature;
+  if ((!on && seen == tile->impl.signature) || tile->status != SL_OK) return sl_pack_zero();
   for (sl_impl_wait wait = sl_impl_no_wait();;) {
-    sl_impl_slot slot = sl_impl_poll_if(1, at, sl_impl_encode(sl_pack_zero(), 0, wire), wire);
-    if (sl_impl_arrived(sl_impl_inspect(0, slot, 0, wire), wire) ||
-        sl_impl_tile_gives_up(tile, &wait, source, 1))
+    sl_impl_slot slot = sl_impl_poll_if(on, at, sl_impl_encode(sl_pack_zero(), 0, wire), wire);
+    if (compares) seen = sl_impl_poll_tile_header(tile, &wait, seen);
+    sl_bool come = sl_impl_arrived(sl_impl_inspect(0, slot, 0, wire), wire),
+            lacks_header = seen != tile->impl.signature;
+    if ((come & !lacks_header) || sl_impl_tile_gives_up(tile, &wait, source, !come, lacks_header))
       return sl_impl_decode(slot, wire);
   }
 }
@@ -204,8 +182,10 @@ SL_DEVICE void sl_impl_reset_pack_if(const sl_tile *tile, sl_bool on, char *at) 
   sl_impl_put_if(on, at, empty, tile->impl.wire);
 }
 
-/* Polls every source's piece together. The empty slots of dropped ranks give zeros. */
-SL_DEVICE void sl_impl_await_pieces(sl_tile *tile) {
+/* Polls every source's piece together, and this thread's header. The empty slots of dropped ranks
+ * give zeros. A thread that has only a header to wait for ignores the pieces. */
+SL_DEVICE void sl_impl_await_pieces(sl_tile *tile, sl_bool compares) {
+  sl_u32 seen = compares ? 0 : tile->impl.signature;
   sl_type type = tile->impl.type;
   sl_wire wire = tile->impl.wire;
   const char *at = sl_impl_piece_inbox(tile);
@@ -217,6 +197,8 @@ SL_DEVICE void sl_impl_await_pieces(sl_tile *tile) {
       slot[k] = sl_impl_poll_piece_if(k < tile->ranks, at + (sl_u64)k * sl_impl_piece_step(tile),
                                       type, wire);
     }
+    if (compares) seen = sl_impl_poll_tile_header(tile, &wait, seen);
+    sl_bool lacks_header = seen != tile->impl.signature;
     SL_UNROLL for (int k = 0; k < SL_BATCH; k++) {
       summary = sl_impl_join(summary, sl_impl_inspect_piece(slot[k], wire), wire);
       sl_pack piece = sl_impl_decode_piece(slot[k], type, wire);
@@ -224,10 +206,11 @@ SL_DEVICE void sl_impl_await_pieces(sl_tile *tile) {
       terms.high.of[k] = piece.word[1];
     }
     tile->impl.terms = terms;
-    if (sl_impl_arrived(summary, wire)) return;
+    if (sl_impl_arrived(summary, wire) & !lacks_header) return;
 
     /* Which slots are empty matters only if a rank is dropped, or the wait may have to give up. */
-    if (tile->impl.dropped == 0 && (wait.polls + 1) % SL_IMPL_POLLS_PER_CHECK != 0) {
+    sl_bool has_piece = tile->impl.has_piece || !compares;
+    if (tile->impl.dropped == 0 && has_piece && (wait.polls + 1) % SL_IMPL_POLLS_PER_CHECK != 0) {
       wait.polls++;
       continue;
     }
@@ -238,8 +221,11 @@ SL_DEVICE void sl_impl_await_pieces(sl_tile *tile) {
       terms.high.of[k] = sl_ptx_select(come, terms.high.of[k], 0);
     }
     tile->impl.terms = terms;
-    late &= sl_impl_tile_live(tile, 0);
-    if (late == 0 || sl_impl_tile_gives_up(tile, &wait, 0, late)) return;
+    late &= has_piece ? sl_impl_tile_live(tile, 0) : 0;
+    if (late == 0 && !lacks_header) return;
+    sl_impl_terms none = {{{0}}, {{0}}};
+    tile->impl.terms = none; /* which frees their registers */
+    if (sl_impl_tile_gives_up(tile, &wait, 0, late, lacks_header)) return;
   }
 }
 
@@ -273,9 +259,7 @@ SL_DEVICE void sl_impl_share_terms(sl_tile *tile) {
   sl_impl_shared_terms *shared = sl_impl_get_shared_terms();
   sl_ptx_block_sync(); /* the terms before, which may be another channel's, have been read */
   if (sl_impl_tile_thread() == 0) shared->owner = tile->impl.channel.impl.faults.control;
-  sl_pack pack = sl_pack_zero();
-  if (on && tile->status == SL_OK) pack = sl_impl_await_pack(tile, at, tile->peer);
-  shared->terms[sl_impl_tile_thread()] = pack;
+  shared->terms[sl_impl_tile_thread()] = sl_impl_await_pack_if(on, tile, at, tile->peer, 1);
   sl_impl_reset_pack_if(tile, on, at);
   sl_impl_share_status(tile);
 }
@@ -285,15 +269,18 @@ SL_DEVICE sl_bool sl_impl_sums(const sl_tile *tile) {
 }
 
 /* Waits for the terms, and returns whether this thread has a piece to sum: never after a fault, or
- * in gather. Above 8 ranks it has block-wide barriers. Load what the sum needs, such as
+ * in gather. It has block-wide barriers. Load what the sum needs, such as
  * weights, before this: after it, a load is a further round trip. */
 SL_DEVICE sl_bool sl_tile_wait(sl_tile *tile) {
   sl_impl_tile_step(tile, SL_IMPL_WAITED);
   if (tile->impl.form == SL_FORM_GATHER) return 0;
   if (!sl_impl_polls_directly(tile->ranks)) {
     sl_impl_share_terms(tile);
-  } else if (sl_impl_sums(tile)) {
-    sl_impl_await_pieces(tile);
+  } else {
+    sl_bool compares = !sl_impl_compares_last(tile);
+    if ((tile->impl.has_piece || (compares && tile->impl.signature != 0)) && tile->status == SL_OK)
+      sl_impl_await_pieces(tile, compares);
+    if (compares && !tile->impl.joins) sl_impl_share_status(tile);
   }
   return sl_impl_sums(tile);
 }
@@ -367,9 +354,9 @@ SL_DEVICE sl_pack sl_impl_await_result(sl_tile *tile, sl_pack piece) {
   piece = sl_impl_only_piece(piece, tile->impl.type);
   if (sl_impl_gets_packs(tile)) {
     sl_bool live = tile->impl.form != SL_FORM_GATHER || sl_impl_tile_is_live(tile, tile->peer);
-    piece = sl_pack_zero();
-    if (tile->impl.has_pack && live && tile->status == SL_OK)
-      piece = sl_impl_await_pack(tile, sl_impl_result_inbox(tile), tile->impl.root);
+    piece = sl_impl_await_pack_if(tile->impl.has_pack && live, tile, sl_impl_result_inbox(tile),
+                                  tile->impl.root, sl_impl_compares_last(tile));
+    if (sl_impl_compares_last(tile)) sl_impl_share_status(tile);
   }
   tile->inside = sl_impl_result_mask(tile, tile->status == SL_OK);
   return piece;

@@ -9,8 +9,9 @@ typedef struct sl_impl_control {
   sl_u32 status;           /* the first fault */
   sl_u32 multicast_status; /* SL_BAD_WIRE while the channel cannot multicast, else SL_OK */
   sl_u32 dropped; /* a bit for each dropped rank of the first batch, and above them one for any */
+  sl_u32 headers; /* the number of the next header, times SL_IMPL_MOST_READERS */
   sl_ranks live;
-  sl_u64 headers;      /* in its high word, the calls that have exchanged a header */
+  sl_u64 calls;        /* that have sent a header */
   sl_ranks missing;    /* over every wait that gave up */
   sl_u64 tally;        /* the blocks that have finished, and how many of them found something */
   sl_u64 counts[2];    /* a two-shot router's share of the telemetry, until it is exchanged */
@@ -43,6 +44,17 @@ typedef struct sl_impl_lane_state {
   sl_u32 epoch; /* the rounds that it has completed */
 } sl_impl_lane_state;
 
+/* What sl_pause leaves for sl_resume, in device memory. */
+typedef struct sl_impl_paused_round {
+  sl_pack state; /* 1 until the round ends; the root + 1, or 0; the outline; the signature */
+  sl_pack kept;
+} sl_impl_paused_round;
+
+/* With SL_PROFILE: the nanoseconds spent waiting, by rank and by node. */
+typedef struct sl_impl_wait_times {
+  sl_u64 rank[SL_MAX_RANKS], node[SL_MAX_NODES];
+} sl_impl_wait_times;
+
 /* Two words of mapped host memory, so that neither side needs a CUDA call to reach the other. */
 typedef struct sl_impl_mailbox {
   SL_IMPL_ALIGNED(8) sl_u32 abort; /* written by the host: 0 or SL_ABORTED */
@@ -61,12 +73,13 @@ typedef struct sl_impl_faults {
 /* How a rank addresses the copies of its symmetric memory. peers.h explains the order. */
 typedef struct sl_impl_peers {
   sl_window slots;
-  char *inbox;         /* this rank's copy */
-  sl_u32 pitch;        /* slots.stride, in units of SL_IMPL_PITCH_BYTES */
-  int first_batch;     /* the batch of the next rank, where unicast sends start */
-  sl_u32 rotation;     /* that rank's place in its batch */
-  sl_impl_words order; /* a batch's places from there on, times SL_IMPL_PITCH_BYTES */
-  sl_pack empty;       /* four sentinels: ptxas would build a constant anew for every store */
+  char *inbox;             /* this rank's copy */
+  sl_u32 pitch;            /* slots.stride, in units of SL_IMPL_PITCH_BYTES */
+  int first_batch;         /* the batch of the next rank, where unicast sends start */
+  sl_u32 rotation;         /* that rank's place in its batch */
+  const sl_u64 *distances; /* over pointers, where the stride is 0: from this copy to each rank's */
+  sl_impl_words order;     /* a batch's places from there on, times SL_IMPL_PITCH_BYTES */
+  sl_pack empty;           /* four sentinels: ptxas would build a constant anew for every store */
 } sl_impl_peers;
 
 /* One rank's handle on a channel. It never changes: pass it to kernels by value. */
@@ -88,7 +101,12 @@ typedef struct sl_channel {
     const sl_ranks *live;   /* control->live, for the same reason as faults.missing */
     sl_u32 unicasts;        /* 0, unless sl_without_multicast has made it a constant 1 */
     sl_u32 staging_buffers; /* the staging area behind the slots, for SL_IN_SWITCH */
-    sl_u64 headers_at;      /* in each copy */
+    sl_u32 tag, unchecked;  /* 0, unless sl_with_tag or sl_without_agreement has set them */
+    char *call_record;      /* this rank's sl_impl_call_record */
+    char *header_inbox;     /* this rank's copy of the headers */
+    char *header_outbox;    /* this rank's place in rank 0's copy, in stage 0 */
+    char *header_multicast; /* the same in every copy at once */
+    sl_impl_paused_round *paused; /* for each lane */
 
     sl_impl_tiling tiling;
     sl_u32 tile_shape;    /* shape, or 0 if there are no tiles */

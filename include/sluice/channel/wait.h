@@ -1,4 +1,5 @@
-/* Internal: the deadline and the abort word that bound every wait. A prompt wait reads neither. */
+/* Internal: the deadline and the abort word that bound every wait. A prompt wait reads neither.
+ * With SL_PROFILE, some waits are also timed for sl_read_waits. */
 #ifndef SL_CHANNEL_WAIT_H
 #define SL_CHANNEL_WAIT_H
 
@@ -9,13 +10,21 @@
 /* The mailbox is across the host link, so a wait that is about to succeed must not read it. */
 #define SL_IMPL_POLLS_PER_CHECK 256
 
+#ifdef SL_PROFILE
+#define SL_IMPL_PROFILES 1
+#else
+#define SL_IMPL_PROFILES 0
+#endif
+
 typedef struct sl_impl_wait {
   sl_u32 polls;
   sl_u32 since; /* the earliest tick that a check has seen */
+  sl_u32 late;  /* with SL_PROFILE: what the last poll missed */
+  sl_u64 start; /* and when the first poll failed */
 } sl_impl_wait;
 
 SL_DEVICE sl_impl_wait sl_impl_no_wait(void) {
-  sl_impl_wait wait = {0, ~0U};
+  sl_impl_wait wait = {0, ~0U, 0, 0};
   return wait;
 }
 
@@ -46,6 +55,25 @@ SL_DEVICE sl_status sl_impl_check_wait(const sl_impl_faults *faults, sl_impl_wai
 SL_DEVICE sl_status sl_impl_keep_waiting(const sl_impl_faults *faults, sl_impl_wait *wait,
                                          sl_status so_far) {
   return sl_impl_check_is_due(wait) ? sl_impl_check_wait(faults, wait, 1, so_far) : SL_OK;
+}
+
+/* After every poll, with a bit for each peer that it missed: adds the wait so far to the counters
+ * of those that have just come. */
+SL_DEVICE void sl_impl_time_wait(sl_u64 *counters, sl_impl_wait *wait, sl_u32 late) {
+  if (!SL_IMPL_PROFILES || late == wait->late) return;
+  sl_u64 now = sl_ptx_globaltimer();
+  if (wait->late == 0) wait->start = now;
+  SL_IMPL_NO_UNROLL for (sl_u32 come = wait->late & ~late; come != 0 && now > wait->start;
+                         come &= come - 1)
+      sl_ptx_red_add_relaxed_gpu_if(1, counters + sl_ptx_lowest_bit(come), now - wait->start);
+  wait->late = late;
+}
+
+/* The same for the batch at first, in rounds. The grid's first thread stands for them all. */
+SL_DEVICE void sl_impl_time_ranks(const sl_impl_faults *faults, sl_impl_wait *wait, int first,
+                                  sl_u32 late) {
+  sl_impl_time_wait(sl_impl_wait_times_of(faults)->rank + first, wait,
+                    sl_ptx_thread_in_grid() == 0 ? late : 0);
 }
 
 #endif

@@ -58,17 +58,15 @@ typedef struct sl_impl_packs {
   sl_pack to[SL_BATCH];
 } sl_impl_packs;
 
-/* The sweep's current pack of the chunks of the batch at first, in send order. Unless `on` holds it
- * reads only the tables. */
-SL_DEVICE sl_impl_packs sl_impl_load_chunks_if(sl_bool on, const sl_sweep *sweep, const void *in,
-                                               sl_impl_chunk_layout layout, int first) {
-  sl_impl_chunk_places places = sl_impl_find_chunks(&sweep->impl.channel, layout, first, 1);
-  sl_u64 index = sweep->index;
+/* Pack number index of a batch's chunks, if `on` holds. */
+SL_DEVICE sl_impl_packs sl_impl_load_chunks_if(sl_bool on, const void *in,
+                                               sl_impl_chunk_places places, sl_u64 index,
+                                               sl_type type) {
   sl_impl_packs packs;
   SL_UNROLL for (int k = 0; k < SL_BATCH; k++) {
     packs.to[k] = sl_pack_zero();
-    if (on & (index * (sl_u64)sl_elements(layout.type) < places.count[k]))
-      packs.to[k] = sl_load((const char *)in + places.at[k], index, places.count[k], layout.type);
+    if (on & (index * (sl_u64)sl_elements(type) < places.count[k]))
+      packs.to[k] = sl_load((const char *)in + places.at[k], index, places.count[k], type);
   }
   return packs;
 }
@@ -80,8 +78,13 @@ SL_DEVICE sl_round sl_impl_scatter(const sl_sweep *sweep, sl_one_way *way, sl_fi
   sl_bool fits = way == 0 || way->impl.fits;
   int first = sl_impl_first_send_batch(&channel->impl.peers);
   float weight = sl_impl_own_weight(filter, channel->rank);
-  sl_impl_packs packs = sl_impl_load_chunks_if(fits, sweep, in, layout, first);
+
+  /* The round's loads share a round trip with the packs', or with the tables'. */
+  sl_impl_chunk_places places = sl_impl_find_chunks(channel, layout, first, 1);
+  sl_impl_packs packs;
+  if (way == 0) packs = sl_impl_load_chunks_if(fits, in, places, sweep->index, layout.type);
   sl_round round = way == 0 ? sl_sweep_begin(sweep) : sl_one_way_begin(way);
+  if (way != 0) packs = sl_impl_load_chunks_if(fits, in, places, sweep->index, layout.type);
   sl_impl_require_supported(&round,
                             sl_impl_transfer(filter, layout.type, SL_ONE_SHOT, round.impl.wire));
   sl_impl_only_send(&round);
@@ -98,7 +101,8 @@ SL_DEVICE sl_round sl_impl_scatter(const sl_sweep *sweep, sl_one_way *way, sl_fi
     }
     first = sl_impl_next_send_batch(&channel->impl.peers, channel->ranks, first);
     if (first < 0) return round;
-    packs = sl_impl_load_chunks_if(fits, sweep, in, layout, first);
+    places = sl_impl_find_chunks(channel, layout, first, 1);
+    packs = sl_impl_load_chunks_if(fits, in, places, sweep->index, layout.type);
   }
 }
 
@@ -123,7 +127,10 @@ SL_DEVICE void sl_impl_gather(const sl_sweep *sweep, sl_one_way *way, sl_round *
  * Constant: type. */
 SL_DEVICE sl_round sl_sweep_scatter(const sl_sweep *sweep, sl_filter filter, const void *in,
                                     sl_u64 count, sl_type type) {
-  return sl_impl_scatter(sweep, 0, filter, in, sl_impl_equal_chunks(count, type));
+  sl_round round = sl_impl_scatter(sweep, 0, filter, in, sl_impl_equal_chunks(count, type));
+  sl_impl_send_header(&round, 0);
+  sl_impl_record_misuse(&round);
+  return round;
 }
 
 /* Receives the whole round into pack sweep->index of each source's chunk of `out`. A dropped rank's

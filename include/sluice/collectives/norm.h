@@ -1,4 +1,4 @@
-/* All-reduce, residual add, RMSNorm and FP8 in one call, on tiles.
+/* All-reduce, residual add, RMSNorm and quantisation in one call, on tiles.
  *
  *   __global__ void layer(sl_channel channel, const void *in, sl_norm norm) {
  *     sl_all_reduce_norm(sl_with_ranks(channel, 8), sl_keep_all(), in, norm, SL_BF16,
@@ -20,7 +20,7 @@
 #define SL_COLLECTIVES_NORM_H
 
 #include "../channel/tile_exchange.h"
-#include "../fuse/fp8.h"
+#include "../fuse/formats.h"
 #include "../fuse/norm.h"
 
 /* One thread's place in its row. */
@@ -98,32 +98,47 @@ SL_DEVICE sl_pack sl_impl_join_pieces(sl_tile *tile, sl_pack piece) {
 
 /* One thread's pack of a token. */
 typedef struct sl_impl_norm_pack {
-  sl_u64 token;
-  sl_u32 index;
   int bytes; /* that lie in the row */
   char *out, *residual_out;
   sl_u32 whole; /* a bit for each of those two that takes one store */
   sl_pack residual;
   sl_acc gain;
-  float scale; /* for SL_PER_TENSOR */
+  float scale; /* the calibrated or the global one */
 } sl_impl_norm_pack;
 
+/* The gain of pack number index, of which `bytes` bytes lie in the row. */
+SL_DEVICE sl_acc sl_impl_read_gain(const char *row, sl_norm_options options, sl_u32 index,
+                                   int bytes, sl_type type) {
+  sl_acc gain;
+  if (options.gain_is_f32 && type != SL_F32) {
+    const char *at = row + index * 2 * SL_PACK_BYTES;
+    sl_pack high = sl_impl_read_table(at + SL_PACK_BYTES, 2 * bytes - SL_PACK_BYTES, SL_F32);
+    gain = sl_widen(sl_impl_read_table(at, 2 * bytes, SL_F32), SL_F32);
+    SL_UNROLL for (int w = 0; w < 4; w++) gain.value[4 + w] = sl_ptx_float(high.word[w]);
+  } else {
+    gain = sl_widen(sl_impl_read_table(row + index * SL_PACK_BYTES, bytes, type), type);
+  }
+  SL_UNROLL for (int e = 0; e < SL_MAX_ELEMENTS; e++) {
+    if (options.gain_plus_one) gain.value[e] = sl_ptx_add_rn(1.0f, gain.value[e]);
+  }
+  return gain;
+}
+
 /* Does, before the wait, all that needs no sum. */
-SL_DEVICE sl_impl_norm_pack sl_impl_prepare_norm(const sl_tile *tile, sl_norm norm, sl_u32 token,
-                                                 sl_u32 index) {
+SL_DEVICE sl_impl_norm_pack sl_impl_prepare_norm(const sl_tile *tile, sl_norm norm,
+                                                 sl_norm_options options, sl_u32 token,
+                                                 sl_u32 index, sl_bool exists) {
   sl_type type = tile->impl.type;
   sl_u64 offset = ((sl_u64)token * norm.hidden << sl_impl_type_shift(type)) + index * SL_PACK_BYTES;
   sl_impl_norm_pack mine;
-  mine.token = token;
-  mine.index = index;
-  mine.bytes = sl_impl_bytes_from(tile, 1, sl_impl_tile_thread() * SL_PACK_BYTES);
+  mine.bytes = sl_impl_bytes_from(tile, exists, sl_impl_tile_thread() * SL_PACK_BYTES);
   mine.residual = sl_impl_read_run((const char *)((sl_u64)norm.residual + offset), SL_PACK_BYTES,
                                    norm.residual != 0 ? mine.bytes : 0, type);
-  mine.gain = sl_widen(sl_impl_read_run((const char *)norm.gain + index * SL_PACK_BYTES,
-                                        SL_PACK_BYTES, mine.bytes, type),
-                       type);
+  mine.gain = sl_impl_read_gain((const char *)norm.gain, options, index, mine.bytes, type);
+  sl_bool global = options.format == SL_NVFP4;
   mine.scale = sl_ptx_float(
-      sl_ptx_ld_weak_if(norm.codes != 0 && norm.scaling == SL_PER_TENSOR, norm.scales, 4, 0));
+      sl_ptx_ld_weak_generic_if(norm.codes != 0 && (global || norm.scaling == SL_PER_TENSOR),
+                                global ? options.global_scale : norm.scales, 4, 0));
   mine.out = (char *)sl_ptx_pin_pointer((char *)norm.out + offset);
   mine.residual_out = (char *)sl_ptx_pin_pointer((char *)norm.residual_out + offset);
   sl_bool first = norm.out != 0 && sl_impl_is_one_access(mine.out, SL_PACK_BYTES, mine.bytes);
@@ -133,31 +148,99 @@ SL_DEVICE sl_impl_norm_pack sl_impl_prepare_norm(const sl_tile *tile, sl_norm no
   return mine;
 }
 
-SL_DEVICE void sl_impl_quantize_pack(sl_tile *tile, sl_impl_row *row, sl_norm norm,
-                                     const sl_impl_norm_pack *mine, sl_pack out) {
+/* A matrix of codes and its scales, in any memory, and one thread's pack in it. */
+typedef struct sl_impl_coded {
+  char *codes;
+  float *scales;
+  sl_format format;
+  sl_scale_layout layout;
+  sl_u32 rows, hidden;
+  sl_u32 row, index;
+} sl_impl_coded;
+
+SL_DEVICE sl_impl_coded sl_impl_coded_of(sl_norm norm, sl_norm_options options, sl_u32 token,
+                                         sl_u32 index) {
+  sl_impl_coded coded = {(char *)norm.codes, norm.scales, options.format, options.scale_layout,
+                         norm.tokens,        norm.hidden, token,          index};
+  return coded;
+}
+
+SL_DEVICE sl_u32 sl_impl_code_bytes(sl_format format, sl_u32 values) {
+  return format == SL_NVFP4 ? values / 2 : values;
+}
+
+SL_DEVICE char *sl_impl_row_codes(const sl_impl_coded *to) {
+  return to->codes + (sl_u64)to->row * sl_impl_code_bytes(to->format, to->hidden);
+}
+
+SL_DEVICE float *sl_impl_scale_word(const sl_impl_coded *to, sl_u32 word) {
+  return to->scales + sl_scale_index(to->layout, to->row, word, to->rows,
+                                     sl_scale_words(to->format, to->hidden));
+}
+
+/* A row's last scale also clears the rest of its word, where a GEMM would multiply by a NaN. */
+SL_DEVICE void sl_impl_store_scale(const sl_impl_coded *to, sl_u32 group, sl_u32 scale) {
+  if (to->format == SL_FP8_F32) {
+    *sl_impl_scale_word(to, group) = sl_ptx_float(scale);
+    return;
+  }
+  unsigned char *word = (unsigned char *)sl_impl_scale_word(to, group / 4);
+  word[group % 4] = (unsigned char)scale;
+  if ((group + 1) * sl_impl_format_group(to->format) < to->hidden) return;
+  SL_UNROLL for (sl_u32 b = 1; b < 4; b++) {
+    if (b > group % 4) word[b] = 0;
+  }
+}
+
+SL_DEVICE void sl_impl_store_codes(const sl_impl_coded *to, sl_type type, sl_quantized q) {
+  sl_e4m3 codes = {{q.word[0], q.word[1]}};
+  char *row = sl_impl_row_codes(to);
+  sl_u32 bytes = sl_impl_code_bytes(to->format, to->hidden);
+  if (to->format != SL_NVFP4 || type != SL_F32) {
+    /* Eight e2m1 codes take the bytes of the four e4m3 codes that an f32 pack has. */
+    sl_e4m3_store(row, to->index, bytes, to->format == SL_NVFP4 ? SL_F32 : type, codes);
+    return;
+  }
+  SL_UNROLL for (sl_u32 b = 0; b < 2; b++) {
+    if (2 * to->index + b < bytes) row[2 * to->index + b] = (char)(q.word[0] >> 8 * b);
+  }
+}
+
+SL_DEVICE void sl_impl_quantize_pack(sl_tile *tile, sl_impl_row *row, sl_scaling scaling,
+                                     const sl_impl_norm_pack *mine, const sl_impl_coded *to,
+                                     sl_pack out) {
   sl_type type = tile->impl.type;
   sl_acc values = sl_widen(out, type);
+  sl_u32 span = sl_impl_format_group(to->format) / (sl_u32)sl_elements(type);
+  if (to->format != SL_FP8_F32) {
+    sl_quantized q = sl_quantize(values, type, to->format, mine->scale);
+    if (to->index % span == 0 && mine->bytes > 0)
+      sl_impl_store_scale(to, to->index / span, q.scale);
+    sl_impl_store_codes(to, type, q);
+    return;
+  }
+
+  /* The three scalings of fp32 scales share one division. */
   float scale = mine->scale, peak = sl_peak(values, type);
-  if (norm.scaling == SL_PER_GROUP) {
-    sl_u32 span = SL_E4M3_GROUP / (sl_u32)sl_elements(type),
-           groups = (norm.hidden - 1) / SL_E4M3_GROUP + 1;
+  if (scaling == SL_PER_GROUP) {
     scale = sl_e4m3_scale(sl_warp_max(peak, (int)span));
-    if (mine->index % span == 0 && mine->bytes > 0)
-      norm.scales[mine->token * groups + mine->index / span] = scale;
-  } else if (norm.scaling == SL_PER_TOKEN) {
+    if (to->index % span == 0 && mine->bytes > 0)
+      sl_impl_store_scale(to, to->index / span, sl_ptx_bits(scale));
+  } else if (scaling == SL_PER_TOKEN) {
     sl_ptx_fence_acq_rel_gpu(); /* as sl_impl_advance_row asks */
     if (!sl_impl_fold_row(tile, row, &peak, SL_IMPL_MAX_F32)) return;
     sl_impl_advance_row(row);
     scale = sl_e4m3_scale(peak);
-    if (mine->index == 0) norm.scales[mine->token] = scale;
+    if (to->index == 0) to->scales[to->row] = scale;
   }
-  sl_e4m3_store((char *)norm.codes + mine->token * norm.hidden, mine->index, norm.hidden, type,
+  sl_e4m3_store(sl_impl_row_codes(to), to->index, to->hidden, type,
                 sl_e4m3_quantize(values, scale));
 }
 
 /* All that follows the sum, for a warp that has packs of the row. */
 SL_DEVICE void sl_impl_finish_norm(sl_tile *tile, sl_impl_row *row, sl_norm norm,
-                                   const sl_impl_norm_pack *mine, sl_pack sum) {
+                                   const sl_impl_norm_pack *mine, const sl_impl_coded *to,
+                                   sl_pack sum) {
   sl_type type = tile->impl.type;
   sl_pack x = sl_impl_add_rounded(sum, mine->residual, type);
   float squares = sl_add_squares(0, x, type);
@@ -176,29 +259,53 @@ SL_DEVICE void sl_impl_finish_norm(sl_tile *tile, sl_impl_row *row, sl_norm norm
       sl_impl_write_parts(mine->residual_out, SL_PACK_BYTES, mine->bytes, type, x);
   }
   sl_impl_advance_row(row);
-  if (norm.codes != 0) sl_impl_quantize_pack(tile, row, norm, mine, out);
+  if (norm.codes != 0) sl_impl_quantize_pack(tile, row, norm.scaling, mine, to, out);
+}
+
+SL_DEVICE sl_impl_reason sl_impl_check_norm_options(sl_norm norm, sl_norm_options options) {
+  if ((sl_u32)options.format > SL_NVFP4 || (sl_u32)options.scale_layout > SL_SCALES_SWIZZLED)
+    return SL_IMPL_NORM_FORMAT;
+  if (norm.codes == 0) return SL_IMPL_NO_FAULT;
+  sl_bool plain = options.format == SL_FP8_F32 && options.scale_layout == SL_SCALES_ROW_MAJOR;
+  if (!plain && norm.scaling != SL_PER_GROUP) return SL_IMPL_NORM_NEEDS_GROUPS;
+  if (options.format == SL_NVFP4 && (options.global_scale == 0 || norm.hidden % 2 != 0))
+    return SL_IMPL_NORM_NVFP4;
+  return SL_IMPL_NO_FAULT;
 }
 
 /* parts is the tiles of a row, and blocks how many of the grid's have a slot. */
-SL_DEVICE sl_impl_reason sl_impl_check_norm(const sl_channel *channel, sl_norm norm, sl_type type,
-                                            sl_form form, sl_u32 parts, sl_u32 blocks) {
+SL_DEVICE sl_impl_reason sl_impl_check_norm(const sl_channel *channel, sl_norm norm,
+                                            sl_norm_options options, sl_type type, sl_form form,
+                                            sl_u32 parts, sl_u32 blocks) {
   if (!sl_impl_is_short_float(type)) return SL_IMPL_NORM_FLOATS_ONLY;
   if (form != sl_impl_either_shot(form)) return SL_IMPL_WRONG_FORM;
   sl_bool scaled = norm.scales != 0 && (sl_u32)norm.scaling <= SL_PER_TENSOR;
   if (norm.hidden == 0 || norm.gain == 0 || (norm.codes != 0 && !scaled))
     return SL_IMPL_NORM_SETTINGS;
+  sl_impl_reason reason = sl_impl_check_norm_options(norm, options);
+  if (reason != SL_IMPL_NO_FAULT) return reason;
   if (sl_packs(norm.hidden, type) > SL_IMPL_MOST_ROW_PACKS) return SL_IMPL_NORM_ROW_TOO_LONG;
   if (form == SL_FORM_ONE_SHOT && !sl_impl_polls_directly(channel->ranks))
     return SL_IMPL_NORM_NEEDS_TWO_SHOT;
   return channel->tiles != 0 && blocks < parts ? SL_IMPL_NORM_NEEDS_WHOLE_ROW : SL_IMPL_NO_FAULT;
 }
 
-/* Sums norm.tokens rows over the ranks as sl_all_reduce_tiled does, and is called as that is. Then
- * it adds the residual, normalises and quantises, and writes what `norm` asks for. out may be in. A
- * row that lacks a sum is not written at all. type is SL_F32, SL_F16 or SL_BF16.
- * Constant: type, form, wire. */
-SL_DEVICE sl_status sl_all_reduce_norm(sl_channel channel, sl_filter filter, const void *in,
-                                       sl_norm norm, sl_type type, sl_form form, sl_wire wire) {
+/* The place of pack number index in a row of `packs`, whose first tile is that of block `first`. */
+SL_DEVICE sl_impl_row sl_impl_open_row(const sl_channel *channel, sl_u32 first, sl_u32 index,
+                                       sl_u32 packs) {
+  sl_impl_row row = {channel->impl.row_sums + (sl_u64)first * SL_IMPL_ROW_SUMS_BYTES +
+                         sl_impl_row_lane() * SL_PACK_BYTES,
+                     0, index / SL_IMPL_WARP, (packs - 1) / SL_IMPL_WARP + 1};
+  row.stage = sl_ptx_ld_relaxed_sys(sl_impl_next_stage_at(&row));
+  return row;
+}
+
+/* sl_all_reduce_norm in any block-scaled format and scale layout, and with any kind of gain. The
+ * codes and scales are sl_quantize's of out. Ranks need not have the same options.
+ * Constant: options but for global_scale, type, form, wire. */
+SL_DEVICE sl_status sl_all_reduce_norm_with(sl_channel channel, sl_filter filter, const void *in,
+                                            sl_norm norm, sl_norm_options options, sl_type type,
+                                            sl_form form, sl_wire wire) {
   sl_ptx_position_x here = sl_ptx_get_position_x();
   sl_form shot = sl_impl_either_shot(form);
   sl_u32 elements = (sl_u32)sl_elements(type), packs = (sl_u32)sl_packs(norm.hidden, type);
@@ -212,23 +319,30 @@ SL_DEVICE sl_status sl_all_reduce_norm(sl_channel channel, sl_filter filter, con
    * rows. */
   sl_u64 padded = (sl_u64)norm.tokens * parts *
                   (sl_impl_tile_packs(channel.impl.tiling, channel.ranks, shot) * elements);
-  sl_tile tile = sl_impl_start_tiles(channel, padded, type, shot, wire, request,
-                                     sl_impl_check_norm(&channel, norm, type, form, parts, blocks));
+  sl_call call = sl_describe("all-reduce norm", padded, type, filter);
+  sl_tile tile =
+      sl_impl_start_tiles(channel, call, shot, wire, request,
+                          sl_impl_check_norm(&channel, norm, options, type, form, parts, blocks));
   sl_u32 token = here.block / parts, part = here.block - token * parts;
   if (!tile.open || (token + 1) * parts > blocks) return tile.status;
+  call.count = (sl_u64)norm.tokens * norm.hidden;
+  call.impl.hidden = norm.hidden;
+  sl_tile_agree(&tile, call);
+  tile.impl.last_reader |= part + 1 == parts && (token + 2) * parts > blocks;
+  tile.impl.joins = shot == SL_FORM_ONE_SHOT;
 
   sl_u32 start = part * width * elements, index = part * width + here.thread;
-  sl_impl_row row = {channel.impl.row_sums + (sl_u64)(here.block - part) * SL_IMPL_ROW_SUMS_BYTES +
-                         sl_impl_row_lane() * SL_PACK_BYTES,
-                     0, index / SL_IMPL_WARP, (packs - 1) / SL_IMPL_WARP + 1};
-  row.stage = sl_ptx_ld_relaxed_sys(sl_impl_next_stage_at(&row));
+  sl_impl_row row = sl_impl_open_row(&channel, here.block - part, index, packs);
   int shift = sl_impl_type_shift(type);
   sl_pack sum = sl_pack_zero();
   SL_IMPL_NO_UNROLL for (;;) {
     sl_u64 row_at = (sl_u64)token * norm.hidden << shift;
-    sl_impl_place_tile(&tile, 0, sl_ptx_min_u32(norm.hidden - start, width * elements));
+    if (token == norm.tokens) row.warps = 0; /* the tile is empty */
+    sl_impl_place_tile(&tile, 0,
+                       row.warps == 0 ? 0 : sl_ptx_min_u32(norm.hidden - start, width * elements));
     sl_tile_send(&tile, sl_tile_load(&tile, (const char *)in + row_at + (start << shift)));
-    sl_impl_norm_pack mine = sl_impl_prepare_norm(&tile, norm, token, index);
+    sl_impl_norm_pack mine = sl_impl_prepare_norm(&tile, norm, options, token, index, 1);
+    sl_impl_coded to = sl_impl_coded_of(norm, options, token, index);
     sl_pack result = sl_tile_reduce(&tile, filter, SL_SUM);
     /* A weight that is not finite would turn the zeros past the row's end into NaN. */
     if (filter.weights != 0) result = sl_select(result, sl_pack_zero(), type, tile.inside);
@@ -239,7 +353,7 @@ SL_DEVICE sl_status sl_all_reduce_norm(sl_channel channel, sl_filter filter, con
     }
     sl_bool finishes = here.thread < width && row.warp < row.warps && !sl_impl_tile_repeats(&tile);
     if (finishes && (shot == SL_FORM_ONE_SHOT ? tile.status == SL_OK : sl_impl_warp_is_ok(&tile)))
-      sl_impl_finish_norm(&tile, &row, norm, &mine, sum);
+      sl_impl_finish_norm(&tile, &row, norm, &mine, &to, sum);
 
     parts = sl_ptx_pin_u32(parts);
     tile.impl.slots = channel.tiles / parts * parts;
@@ -250,6 +364,16 @@ SL_DEVICE sl_status sl_all_reduce_norm(sl_channel channel, sl_filter filter, con
     token = tile.impl.number / parts;
   }
   return tile.status;
+}
+
+/* Sums norm.tokens rows over the ranks as sl_all_reduce_tiled does, and is called as that is. Then
+ * it adds the residual, normalises and quantises, and writes what `norm` asks for. out may be in. A
+ * row that lacks a sum is not written at all. type is SL_F32, SL_F16 or SL_BF16.
+ * Constant: type, form, wire. */
+SL_DEVICE sl_status sl_all_reduce_norm(sl_channel channel, sl_filter filter, const void *in,
+                                       sl_norm norm, sl_type type, sl_form form, sl_wire wire) {
+  sl_norm_options plain = {SL_FP8_F32, SL_SCALES_ROW_MAJOR, 0, 0, 0};
+  return sl_all_reduce_norm_with(channel, filter, in, norm, plain, type, form, wire);
 }
 
 #endif

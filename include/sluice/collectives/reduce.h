@@ -7,10 +7,10 @@
  *
  * Every thread of the grid calls one of these, with any grid whose blocks are all resident
  * (sl_grid). sl_next_call goes between two on one channel in a launch. Every live rank makes the
- * same call, with the same arguments but for its buffers. Those are ordinary global memory, aligned
- * to their element. A call returns the status of this thread's share, and the host sees any fault
- * with sl_check. A pack whose round has a fault is not written. A combination that the kit lacks is
- * a fault whose message names it.
+ * same call, with the same arguments but for its buffers, or all end it with SL_MISMATCH. Buffers
+ * are ordinary global memory, aligned to their element. A call returns the status of this thread's
+ * share, and the host sees any fault with sl_check. A pack whose round has a fault is not written.
+ * A combination that the kit lacks is a fault whose message names it.
  *
  * Constant: type, op, algorithm, wire. */
 #ifndef SL_COLLECTIVES_REDUCE_H
@@ -28,12 +28,14 @@ SL_DEVICE sl_status sl_all_reduce(sl_channel channel, sl_filter filter, const vo
                                   sl_wire wire) {
   sl_status refusal = sl_require_reduction(channel, filter, type, op, algorithm, wire);
   if (refusal != SL_OK) return refusal;
-  if (algorithm == SL_ATOMIC)
-    return sl_impl_atomic_sum(channel, filter, in, out, count, count, type);
-  if (algorithm == SL_IN_SWITCH)
-    return sl_impl_nvls_sum(channel, filter, in, out, count, count, type, wire);
+  sl_call call = sl_describe("all-reduce", count, type, filter);
+  call.op = op;
+  call.algorithm = algorithm;
+  if (algorithm == SL_ATOMIC) return sl_impl_atomic_sum(channel, call, in, out, count);
+  if (algorithm == SL_IN_SWITCH) return sl_impl_nvls_sum(channel, call, in, out, count, wire);
 
   sl_sweep sweep = sl_sweep_over(channel, sl_packs(count, type), wire);
+  sl_sweep_agree(&sweep, call);
   while (sweep.index < sweep.packs) {
     sl_pack pack = sl_load(in, sweep.index, count, type);
     sl_round round = sl_sweep_begin(&sweep);
@@ -45,8 +47,8 @@ SL_DEVICE sl_status sl_all_reduce(sl_channel channel, sl_filter filter, const vo
   return sweep.status;
 }
 
-/* sl_all_reduce, but only root's out is written. By one-shot and two-shot the result goes nowhere
- * else; the other algorithms cost what sl_all_reduce does. */
+/* sl_all_reduce, but only the out of root, which must be live, is written. By one-shot and two-shot
+ * the result goes nowhere else; the other algorithms cost what sl_all_reduce does. */
 SL_DEVICE sl_status sl_reduce(sl_channel channel, sl_filter filter, const void *in, void *out,
                               int root, sl_u64 count, sl_type type, sl_op op,
                               sl_algorithm algorithm, sl_wire wire) {
@@ -54,14 +56,17 @@ SL_DEVICE sl_status sl_reduce(sl_channel channel, sl_filter filter, const void *
   sl_status refusal = sl_require_reduction(channel, filter, type, op, algorithm, wire);
   if (refusal != SL_OK) return refusal;
   sl_u64 kept = channel.rank == root ? count : 0;
-  if (algorithm == SL_ATOMIC)
-    return sl_impl_atomic_sum(channel, filter, in, out, count, kept, type);
-  if (algorithm == SL_IN_SWITCH)
-    return sl_impl_nvls_sum(channel, filter, in, out, count, kept, type, wire);
+  sl_call call = sl_describe("reduce", count, type, filter);
+  call.op = op;
+  call.algorithm = algorithm;
+  call.root = root;
+  if (algorithm == SL_ATOMIC) return sl_impl_atomic_sum(channel, call, in, out, kept);
+  if (algorithm == SL_IN_SWITCH) return sl_impl_nvls_sum(channel, call, in, out, kept, wire);
 
   sl_flow to = {sl_ranks_with(sl_ranks_first(0), root), 0};
   sl_flow from = {sl_ranks_first(channel.rank == root ? SL_MAX_RANKS : 0), 0};
   sl_one_way way = sl_one_way_over(channel, to, from, count, type, wire);
+  sl_sweep_agree(&way.sweep, call);
   while (way.sweep.index < way.sweep.packs) {
     sl_pack pack = sl_load(in, way.sweep.index, count, type);
     sl_round round = sl_one_way_begin(&way);
@@ -82,7 +87,10 @@ SL_DEVICE sl_status sl_reduce_scatter(sl_channel channel, sl_filter filter, cons
   sl_status refusal = sl_require_reduction(channel, filter, type, op, SL_ONE_SHOT, wire);
   if (refusal != SL_OK) return refusal;
 
+  sl_call call = sl_describe("reduce-scatter", count, type, filter);
+  call.op = op;
   sl_sweep sweep = sl_sweep_over(channel, sl_packs(count, type), wire);
+  sl_sweep_agree(&sweep, call);
   while (sweep.index < sweep.packs) {
     sl_round round = sl_sweep_scatter(&sweep, sl_keep_all(), in, count, type);
     sl_pack pack = sl_narrow(sl_receive_reduce(&round, filter, type, op), type);

@@ -19,7 +19,10 @@ SL_DEVICE sl_status sl_impl_reduce_tiles(sl_channel channel, sl_filter filter, c
                                          void *out, sl_u64 count, sl_type type, sl_op op,
                                          sl_form form, sl_wire wire, sl_impl_reason reason) {
   sl_u32 request = sl_impl_tile_request(type, op, form, wire) | sl_impl_filter_flags(filter);
-  sl_tile tile = sl_impl_start_tiles(channel, count, type, form, wire, request, reason);
+  sl_call call = form == SL_FORM_SCATTER ? sl_describe("reduce-scatter", count, type, filter)
+                                         : sl_describe("all-reduce", count, type, filter);
+  call.op = op;
+  sl_tile tile = sl_impl_start_tiles(channel, call, form, wire, request, reason);
   SL_IMPL_NO_UNROLL for (; tile.open; sl_tile_next(&tile)) {
     sl_tile_send(&tile, sl_tile_load(&tile, in));
     sl_pack result = sl_tile_reduce(&tile, filter, op);
@@ -48,8 +51,8 @@ SL_DEVICE sl_status sl_reduce_scatter_tiled(sl_channel channel, sl_filter filter
 SL_DEVICE sl_status sl_all_gather_tiled(sl_channel channel, sl_filter filter, const void *in,
                                         void *out, sl_u64 count, sl_type type, sl_wire wire) {
   sl_u32 request = sl_impl_transfer(filter, type, SL_ONE_SHOT, wire);
-  sl_tile tile =
-      sl_impl_start_tiles(channel, count, type, SL_FORM_GATHER, wire, request, SL_IMPL_NO_FAULT);
+  sl_tile tile = sl_impl_start_tiles(channel, sl_describe("all-gather", count, type, filter),
+                                     SL_FORM_GATHER, wire, request, SL_IMPL_NO_FAULT);
   float weight = sl_impl_own_weight(filter, channel.rank);
   SL_IMPL_NO_UNROLL for (; tile.open; sl_tile_next(&tile)) {
     sl_tile_send(&tile,

@@ -14,24 +14,39 @@
 
 #include "chunks.h"
 
-/* For a rank that sends or receives nothing in sl_send_receive. */
-#define SL_NOBODY (-1)
+/* Puts the ranks' shards of a matrix side by side: each in is [rows][columns], and every rank's out
+ * is [rows][ranks * columns]. They do not overlap. Each row takes whole packs, so plan for
+ * rows * sl_packs(columns, type) of them. */
+SL_DEVICE sl_status sl_all_gather_strided(sl_channel channel, sl_filter filter, const void *in,
+                                          void *out, sl_u32 rows, sl_u64 columns, sl_type type,
+                                          sl_wire wire) {
+  sl_status refusal = sl_require_transfer(channel, filter, type, SL_ONE_SHOT, wire);
+  if (refusal != SL_OK) return refusal;
+
+  sl_call call = sl_describe("all-gather", columns, type, filter);
+  call.rows = rows;
+  if (rows == 0) columns = 0;
+  sl_u64 packs = sl_packs(columns, type), bytes = columns * (sl_u64)sl_type_bytes(type);
+  sl_sweep sweep = sl_sweep_over(channel, rows * packs, wire);
+  sl_sweep_agree(&sweep, call);
+  while (sweep.index < sweep.packs) {
+    sl_u64 row = rows == 1 || packs == 0 ? 0 : sweep.index / packs;
+    sl_sweep in_row = sweep;
+    in_row.index -= row * packs;
+    sl_pack pack = sl_load((const char *)in + row * bytes, in_row.index, columns, type);
+    sl_round round = sl_sweep_begin(&sweep);
+    sl_broadcast(&round, sl_filter_apply(filter, channel.rank, pack, type));
+    sl_sweep_gather(&in_row, &round, (char *)out + row * bytes * (sl_u64)channel.ranks, columns,
+                    type);
+    sl_sweep_end(&sweep, &round);
+  }
+  return sweep.status;
+}
 
 /* Puts rank r's count elements into chunk r of every rank's out. in may be this rank's chunk. */
 SL_DEVICE sl_status sl_all_gather(sl_channel channel, sl_filter filter, const void *in, void *out,
                                   sl_u64 count, sl_type type, sl_wire wire) {
-  sl_status refusal = sl_require_transfer(channel, filter, type, SL_ONE_SHOT, wire);
-  if (refusal != SL_OK) return refusal;
-
-  sl_sweep sweep = sl_sweep_over(channel, sl_packs(count, type), wire);
-  while (sweep.index < sweep.packs) {
-    sl_pack pack = sl_load(in, sweep.index, count, type);
-    sl_round round = sl_sweep_begin(&sweep);
-    sl_broadcast(&round, sl_filter_apply(filter, channel.rank, pack, type));
-    sl_sweep_gather(&sweep, &round, out, count, type);
-    sl_sweep_end(&sweep, &round);
-  }
-  return sweep.status;
+  return sl_all_gather_strided(channel, filter, in, out, 1, count, type, wire);
 }
 
 /* Copies root's count elements to every rank's out. in is read only on root, which must be live,
@@ -40,17 +55,21 @@ SL_DEVICE sl_status sl_all_gather(sl_channel channel, sl_filter filter, const vo
 SL_DEVICE sl_status sl_broadcast_from(sl_channel channel, sl_filter filter, const void *in,
                                       void *out, int root, sl_u64 count, sl_type type,
                                       sl_algorithm algorithm, sl_wire wire) {
+  if ((sl_u32)root >= (sl_u32)channel.ranks) return sl_fail(channel, SL_BAD_PEER);
   sl_status refusal = sl_require_transfer(channel, filter, type, algorithm, wire);
   if (refusal != SL_OK) return refusal;
 
+  sl_call call = sl_describe("broadcast", count, type, filter);
+  call.algorithm = algorithm;
+  call.root = root;
   sl_bool sends = channel.rank == root;
   sl_flow to = {sl_ranks_first(sends ? SL_MAX_RANKS : 0), 0};
   sl_flow from = {sl_ranks_with(sl_ranks_first(0), root), 0};
   sl_one_way way = sl_one_way_over(channel, to, from, count, type, wire);
+  sl_sweep_agree(&way.sweep, call);
   while (way.sweep.index < way.sweep.packs) {
     sl_pack pack = sends ? sl_load(in, way.sweep.index, count, type) : sl_pack_zero();
     sl_round round = sl_one_way_begin(&way);
-    sl_require(&round, sl_ranks_has(sl_live(&round), root), SL_BAD_PEER);
     sl_one_way_send(&way, &round, sl_filter_apply(filter, channel.rank, pack, type),
                     round.multicast ? SL_ONE_SHOT : algorithm);
     pack = sl_one_way_receive(&way, &round);
@@ -61,7 +80,7 @@ SL_DEVICE sl_status sl_broadcast_from(sl_channel channel, sl_filter filter, cons
 }
 
 /* sl_all_to_all with chunks of any size and place, which may change on the device between launches.
- * Rank a's sent.counts[b] is rank b's received.counts[a]; if not, both end with SL_MISMATCH. No
+ * Rank a's sent.counts[b] is rank b's received.counts[a]; if not, all end with SL_MISMATCH. No
  * count is above capacity, which is the same on every rank. in may be out if the offsets are the
  * same in both. */
 SL_DEVICE sl_status sl_all_to_all_v(sl_channel channel, sl_filter filter, const void *in,
@@ -72,6 +91,7 @@ SL_DEVICE sl_status sl_all_to_all_v(sl_channel channel, sl_filter filter, const 
 
   sl_flow to = {sl_ranks_first(SL_MAX_RANKS), sent.counts}, from = {to.ranks, received.counts};
   sl_one_way way = sl_one_way_over(channel, to, from, capacity, type, wire);
+  sl_sweep_agree(&way.sweep, sl_describe("all-to-all-v", capacity, type, filter));
   while (way.sweep.index < way.sweep.packs) {
     sl_round round = sl_one_way_scatter(&way, filter, in, sent.offsets);
     sl_one_way_gather(&way, &round, out, received.offsets);
@@ -88,6 +108,7 @@ SL_DEVICE sl_status sl_all_to_all(sl_channel channel, sl_filter filter, const vo
   if (refusal != SL_OK) return refusal;
 
   sl_sweep sweep = sl_sweep_over(channel, sl_packs(count, type), wire);
+  sl_sweep_agree(&sweep, sl_describe("all-to-all", count, type, filter));
   while (sweep.index < sweep.packs) {
     sl_round round = sl_sweep_scatter(&sweep, filter, in, count, type);
     sl_sweep_gather(&sweep, &round, out, count, type);
@@ -97,7 +118,7 @@ SL_DEVICE sl_status sl_all_to_all(sl_channel channel, sl_filter filter, const vo
 }
 
 /* Sends count elements to rank `to`, and receives as many from rank `from`, which must be live and
- * name this rank; if it does not, both end with SL_MISMATCH. Either may be SL_NOBODY, and its
+ * name this rank; if it does not, all end with SL_MISMATCH. Either may be SL_NOBODY, and its
  * buffer is then not used. What `to` does not ask for is discarded. in may be out. Every rank of
  * the channel calls it and receives every rank's header, so give a pair that must not wait for the
  * others a team of its own. */
@@ -110,6 +131,7 @@ SL_DEVICE sl_status sl_send_receive(sl_channel channel, sl_filter filter, const 
   sl_flow receives = {sl_ranks_with(sl_ranks_first(0), from), 0};
   sl_one_way way = sl_one_way_over(channel, sends, receives, count, type, wire);
   way.discards = 1;
+  sl_sweep_agree(&way.sweep, sl_describe("send-receive", count, type, filter));
   while (way.sweep.index < way.sweep.packs) {
     sl_pack pack = to == SL_NOBODY ? sl_pack_zero() : sl_load(in, way.sweep.index, count, type);
     sl_round round = sl_one_way_begin(&way);

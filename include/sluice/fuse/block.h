@@ -23,10 +23,18 @@ typedef struct sl_scratch {
   } impl;
 } sl_scratch;
 
-typedef enum sl_impl_fold { SL_IMPL_SUM_F32, SL_IMPL_MAX_F32, SL_IMPL_SUM_F64 } sl_impl_fold;
+typedef enum sl_impl_fold {
+  SL_IMPL_SUM_F32,
+  SL_IMPL_MAX_F32,
+  SL_IMPL_SUM_F64,
+  SL_IMPL_MAX_U64
+} sl_impl_fold;
+
+SL_DEVICE sl_bool sl_impl_is_wide(sl_impl_fold fold) { return fold >= SL_IMPL_SUM_F64; }
 
 /* Values travel as their bits, and a float's are the low half. */
 SL_DEVICE sl_u64 sl_impl_fold_pair(sl_u64 a, sl_u64 b, sl_impl_fold fold) {
+  if (fold == SL_IMPL_MAX_U64) return sl_ptx_select_u64(a > b, a, b);
   if (fold == SL_IMPL_SUM_F64) {
     return sl_ptx_bits_f64(sl_ptx_fma_f64(1.0, sl_ptx_double(a), sl_ptx_double(b)));
   }
@@ -38,15 +46,23 @@ SL_DEVICE sl_u32 sl_impl_first_lanes(sl_u32 count) {
   return SL_IMPL_WHOLE_WARP >> (SL_IMPL_WARP - count);
 }
 
-SL_DEVICE float sl_impl_fold_team(float value, int width, sl_impl_fold fold) {
+SL_DEVICE sl_u64 sl_impl_fold_team_bits(sl_u64 bits, int width, sl_impl_fold fold) {
+  sl_ptx_trap_unless(width >= 1 && width <= SL_IMPL_WARP && (width & (width - 1)) == 0);
   sl_u32 members = sl_impl_first_lanes((sl_u32)width) << (sl_ptx_laneid() & (sl_u32)-width);
-  sl_u32 bits = sl_ptx_bits(value);
   SL_UNROLL for (int step = SL_IMPL_WARP / 2; step > 0; step /= 2) {
     if (step < width) {
-      bits = (sl_u32)sl_impl_fold_pair(bits, sl_ptx_shuffle_xor(members, bits, step), fold);
+      sl_u64 other = sl_ptx_shuffle_xor(members, (sl_u32)bits, step);
+      if (sl_impl_is_wide(fold)) {
+        other |= (sl_u64)sl_ptx_shuffle_xor(members, (sl_u32)(bits >> 32), step) << 32;
+      }
+      bits = sl_impl_fold_pair(bits, other, fold);
     }
   }
-  return sl_ptx_float(bits);
+  return bits;
+}
+
+SL_DEVICE float sl_impl_fold_team(float value, int width, sl_impl_fold fold) {
+  return sl_ptx_float((sl_u32)sl_impl_fold_team_bits(sl_ptx_bits(value), width, fold));
 }
 
 /* The sum over a team: width neighbouring threads that start at a multiple of width, all of which
@@ -69,7 +85,7 @@ SL_DEVICE sl_u64 sl_impl_fold_lanes(sl_u64 bits, sl_u32 count, sl_impl_fold fold
     sl_bool paired = lane + step < count;
     sl_u32 source = sl_ptx_select(paired, lane + step, lane);
     sl_u64 other = sl_ptx_shuffle(members, (sl_u32)bits, source);
-    if (fold == SL_IMPL_SUM_F64) {
+    if (sl_impl_is_wide(fold)) {
       other |= (sl_u64)sl_ptx_shuffle(members, (sl_u32)(bits >> 32), source) << 32;
     }
     bits = sl_ptx_select_u64(paired, sl_impl_fold_pair(bits, other, fold), bits);

@@ -7,7 +7,8 @@
  *   sl_e4m3 codes = sl_e4m3_quantize(x, scale);
  *   sl_acc near_x = sl_e4m3_dequantize(codes, scale);
  *
- * type is that of the values, SL_F32, SL_F16 or SL_BF16, so an index means what it does to sl_load.
+ * type is that of the values, so an index means what it does to sl_load. It is SL_F32, SL_F16 or
+ * SL_BF16, and any other traps. An sl_acc here is one of those three: only its `value` counts.
  *
  * A value that is not finite has no part in the scale and comes back as NaN, so it neither spoils
  * its group nor passes for a number. The only NaN written is 0x7F, so no word is the sentinel. */
@@ -50,6 +51,7 @@ SL_DEVICE sl_acc sl_impl_e4m3_widen(sl_e4m3 codes) {
 /* The largest magnitude among the finite elements, or 0. type says how many elements count.
  * Constant: type. */
 SL_DEVICE float sl_peak(sl_acc acc, sl_type type) {
+  sl_ptx_trap_unless(sl_impl_is_short_float(type));
   float peak = 0.0f;
   SL_UNROLL for (int e = 0; e < SL_MAX_ELEMENTS; e++) {
     sl_bool counts = sl_ptx_within(acc.value[e], 3.402823466e+38f);
@@ -65,12 +67,12 @@ SL_DEVICE float sl_e4m3_scale(float peak) {
   return sl_ptx_max_f32(sl_ptx_quotient(peak, SL_IMPL_E4M3_MAX), 0x1p-90f);
 }
 
-/* Every element divided by scale, and rounded to the nearest e4m3, ties to even. A quotient that is
- * too large becomes 448 with its sign, and one that is not finite in fp32 becomes NaN.
- * scale is from 2^-90 to 2^126: sl_e4m3_scale's, or a calibrated one. */
+/* Every element divided by scale, and rounded to the nearest e4m3, ties to even. A finite element
+ * whose quotient is too large, even for fp32, becomes 448 with its sign. scale is sl_e4m3_scale's
+ * or a calibrated one; if it is zero or not finite, every code is NaN. */
 SL_DEVICE sl_e4m3 sl_e4m3_quantize(sl_acc acc, float scale) {
   SL_UNROLL for (int e = 0; e < SL_MAX_ELEMENTS; e++) {
-    acc.value[e] = sl_ptx_quotient(acc.value[e], scale);
+    acc.value[e] = sl_ptx_bounded_quotient(acc.value[e], scale);
   }
   return sl_impl_e4m3_narrow(acc);
 }
@@ -92,6 +94,7 @@ SL_DEVICE sl_bool sl_impl_codes_are_whole(const void *row, sl_u64 index, sl_u64 
 /* The codes of pack number index in a row of count codes. Those past the end are +0 and not read.
  * Constant: type. */
 SL_DEVICE sl_e4m3 sl_e4m3_load(const void *row, sl_u64 index, sl_u64 count, sl_type type) {
+  sl_ptx_trap_unless(sl_impl_is_short_float(type));
   const unsigned char *at = (const unsigned char *)row + index * (sl_u64)sl_elements(type);
   sl_e4m3 codes = {{0, 0}};
   if (!sl_impl_codes_are_whole(row, index, count, type)) {
@@ -110,6 +113,7 @@ SL_DEVICE sl_e4m3 sl_e4m3_load(const void *row, sl_u64 index, sl_u64 count, sl_t
 /* Writes the codes of pack number index in a row of count codes, and nothing past the end.
  * Constant: type. */
 SL_DEVICE void sl_e4m3_store(void *row, sl_u64 index, sl_u64 count, sl_type type, sl_e4m3 codes) {
+  sl_ptx_trap_unless(sl_impl_is_short_float(type));
   unsigned char *at = (unsigned char *)row + index * (sl_u64)sl_elements(type);
   if (!sl_impl_codes_are_whole(row, index, count, type)) {
     sl_mask inside = sl_inside(index, count, type);
@@ -130,6 +134,7 @@ SL_DEVICE void sl_e4m3_store(void *row, sl_u64 index, sl_u64 count, sl_type type
  * Constant: type, scaling. */
 SL_DEVICE void sl_e4m3_quantize_row(const void *row, void *codes, float *scales, sl_u32 count,
                                     sl_type type, sl_scaling scaling, sl_scratch *scratch) {
+  sl_ptx_trap_unless(sl_impl_is_short_float(type) && (sl_u32)scaling <= SL_PER_TENSOR);
   sl_ptx_position here = sl_ptx_get_position();
   sl_u32 packs = (sl_u32)sl_packs(count, type);
 

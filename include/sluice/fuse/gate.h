@@ -139,13 +139,22 @@ SL_DEVICE sl_impl_gate_chunk sl_impl_biased_scores(const sl_impl_gate_lane *lane
   return chunk;
 }
 
+/* What experts are ranked by. Logits order as unbiased scores do, without the ties that rounding
+ * makes, so they serve unless `scores` asks for those. */
+SL_DEVICE sl_impl_gate_chunk sl_impl_merits(const sl_impl_gate_lane *lane, sl_u32 at,
+                                            sl_bool scores) {
+  return scores || lane->gate.bias != 0 ? sl_impl_biased_scores(lane, at)
+                                        : sl_impl_read_chunk(lane, lane->logits, lane->type, at);
+}
+
 /* The key of the score of this lane's group. One with a single candidate has that one's score. */
 SL_DEVICE sl_u32 sl_impl_group_key(const sl_impl_gate_lane *lane) {
+  sl_bool sums = lane->gate.group_score == SL_GROUP_TOP_TWO;
   sl_u32 best = 0, second = 0;
   SL_IMPL_NO_UNROLL for (sl_u32 at = 0; at < lane->size; at += SL_IMPL_GATE_CHUNK * lane->width) {
-    sl_impl_gate_chunk scores = sl_impl_biased_scores(lane, at);
+    sl_impl_gate_chunk merits = sl_impl_merits(lane, at, sums);
     SL_UNROLL for (int j = 0; j < SL_IMPL_GATE_CHUNK; j++) {
-      sl_u32 key = sl_impl_gate_key(scores.of[j]);
+      sl_u32 key = sl_impl_gate_key(merits.of[j]);
       second = sl_ptx_max_u32(second, sl_ptx_min_u32(best, key));
       best = sl_ptx_max_u32(best, key);
     }
@@ -159,6 +168,7 @@ SL_DEVICE sl_u32 sl_impl_group_key(const sl_impl_gate_lane *lane) {
       best = sl_ptx_max_u32(best, their_best);
     }
   }
+  if (!sums) return best;
   return sl_impl_gate_key(
       sl_ptx_add_if(second != 0, sl_impl_keyed_value(second), sl_impl_keyed_value(best)));
 }
@@ -176,10 +186,7 @@ SL_DEVICE void sl_impl_rule_out_groups(sl_impl_gate_lane *lane) {
 SL_DEVICE sl_u32 sl_impl_gate_choose(const sl_impl_gate_lane *lane) {
   sl_u32 held_key = 0, held_id = SL_IMPL_NO_ID;
   SL_IMPL_NO_UNROLL for (sl_u32 at = 0; at < lane->size; at += SL_IMPL_GATE_CHUNK * lane->width) {
-    /* Logits order as unbiased scores do, without the ties that rounding makes. */
-    sl_impl_gate_chunk merits = lane->gate.bias != 0
-                                    ? sl_impl_biased_scores(lane, at)
-                                    : sl_impl_read_chunk(lane, lane->logits, lane->type, at);
+    sl_impl_gate_chunk merits = sl_impl_merits(lane, at, 0);
     sl_u32 key[SL_IMPL_GATE_CHUNK + 1], id[SL_IMPL_GATE_CHUNK + 1];
     SL_UNROLL for (int j = 0; j < SL_IMPL_GATE_CHUNK; j++) {
       key[j] = sl_impl_gate_key(merits.of[j]);
@@ -217,7 +224,7 @@ SL_DEVICE float sl_impl_gate_weigh(const sl_impl_gate_lane *lane, sl_u32 id) {
 }
 
 /* Chooses a token's experts, and gives lane j the j-th best. All 32 lanes call with the same
- * arguments. logits has gate.experts elements, in global or shared memory.
+ * arguments. logits has gate.experts elements. It and the bias may be in any memory.
  * Ties go to the lower id. An expert whose logit or bias is NaN is never chosen, and lanes for
  * which none is left get id -1, as do those from top_k on. All get -1 and SL_INVALID if
  * sl_gate_error objects, logits is null, type is not SL_F32, SL_F16 or SL_BF16, or the warp is

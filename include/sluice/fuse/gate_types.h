@@ -14,22 +14,29 @@
 /* How logits become scores. */
 typedef enum sl_scoring { SL_SOFTMAX, SL_SIGMOID } sl_scoring;
 
+/* What a group of experts scores, from their biased scores. */
+typedef enum sl_group_score {
+  SL_GROUP_TOP_TWO, /* the sum of the best two, as in DeepSeek-V3 */
+  SL_GROUP_MAX      /* the best, as in DeepSeek-V2 and other grouped gates that have no bias */
+} sl_group_score;
+
 /* The settings of a top-k gate. */
 typedef struct sl_gate {
   int experts;
   int top_k; /* 1 to 32 */
   sl_scoring scoring;
-  int groups;          /* 1 to 32 equal runs of ids, each scoring its best two biased scores' sum */
+  int groups;          /* 1 to 32 equal runs of ids */
   int top_groups;      /* experts are chosen from this many best groups */
   sl_bool renormalize; /* divide the chosen scores by their sum */
   float scale;         /* then multiply them by this */
   const float *bias;   /* one per expert, or null: it sways the choice, and is in no weight */
+  sl_group_score group_score;
 } sl_gate;
 
 /* The top_k largest of a softmax over all experts, with their scores as weights: one group, no
  * bias, no renormalisation and a scale of 1. */
 SL_IMPL_ANYWHERE sl_gate sl_gate_defaults(int experts, int top_k) {
-  sl_gate gate = {experts, top_k, SL_SOFTMAX, 1, 1, 0, 1.0f, 0};
+  sl_gate gate = {experts, top_k, SL_SOFTMAX, 1, 1, 0, 1.0f, 0, SL_GROUP_TOP_TWO};
   return gate;
 }
 
@@ -42,6 +49,7 @@ SL_IMPL_ANYWHERE int sl_impl_gate_broken_rule(sl_gate gate) {
   if (gate.experts % gate.groups != 0) return 5;
   if (gate.top_groups < 1 || gate.top_groups > gate.groups) return 6;
   if (gate.top_k > gate.experts / gate.groups * gate.top_groups) return 7;
+  if (gate.group_score != SL_GROUP_TOP_TWO && gate.group_score != SL_GROUP_MAX) return 9;
   return gate.scale >= 1.175494351e-38f && gate.scale <= 3.402823466e+38f ? 0 : 8;
 }
 
@@ -55,7 +63,8 @@ SL_IMPL_ANYWHERE const char *sl_gate_error(sl_gate gate) {
                                "gate.groups must divide gate.experts",
                                "gate.top_groups must be from 1 to gate.groups",
                                "gate.top_k exceeds the experts that there are to choose from",
-                               "gate.scale must be a positive, normal number"};
+                               "gate.scale must be a positive, normal number",
+                               "gate.group_score must be SL_GROUP_TOP_TWO or SL_GROUP_MAX"};
   return rules[sl_impl_gate_broken_rule(gate)];
 }
 

@@ -8,19 +8,28 @@
  *     out[i] = sl_narrow(sl_normalize(residual[i], gain[i], SL_BF16, factor), SL_BF16);
  *
  * The norm is that of the residual as stored. Elements past a row's end must be zero, as sl_load
- * leaves them. type is SL_F32, SL_F16 or SL_BF16. No branch depends on a value. */
+ * leaves them. sl_add_residual takes every type. The others take SL_F32, SL_F16 and SL_BF16, and
+ * trap on the rest. No branch depends on a value. */
 #ifndef SL_FUSE_NORM_H
 #define SL_FUSE_NORM_H
 
 #include "../pack/buffer.h"
 #include "block.h"
 
-/* The next residual: sum + residual in fp32, rounded to type.
+/* The next residual: sum + residual, rounded to type. Floats of 32 bits or fewer are added in fp32,
+ * and integers wrap.
  * Constant: type. */
 SL_DEVICE sl_pack sl_add_residual(sl_acc sum, sl_pack residual, sl_type type) {
+  sl_ptx_trap_unless(sl_impl_is_type(type));
   sl_acc wide = sl_widen(residual, type);
   SL_UNROLL for (int e = 0; e < SL_MAX_ELEMENTS; e++) {
-    wide.value[e] = sl_ptx_add_rn(sum.value[e], wide.value[e]);
+    if (sl_impl_is_short_float(type)) {
+      wide.value[e] = sl_ptx_add_rn(sum.value[e], wide.value[e]);
+    } else if (type == SL_F64) {
+      if (e < 2) wide.f64[e] = sl_ptx_fma_f64(1.0, sum.f64[e], wide.f64[e]);
+    } else if (e < 4) {
+      wide.integer[e] += sum.integer[e];
+    }
   }
   return sl_narrow(wide, type);
 }
@@ -37,6 +46,7 @@ SL_DEVICE sl_pack sl_impl_add_rounded(sl_pack sum, sl_pack residual, sl_type typ
 /* Adds the square of each element to squares.
  * Constant: type. */
 SL_DEVICE float sl_add_squares(float squares, sl_pack pack, sl_type type) {
+  sl_ptx_trap_unless(sl_impl_is_short_float(type));
   sl_acc wide = sl_widen(pack, type);
   SL_UNROLL for (int e = 0; e < SL_MAX_ELEMENTS; e++) {
     squares = sl_ptx_fma_if(e < sl_elements(type), wide.value[e], wide.value[e], squares);
@@ -67,6 +77,7 @@ SL_DEVICE float sl_impl_squares_alone(const void *row, sl_u32 first, sl_u32 coun
  * have just written the row.
  * Constant: type. */
 SL_DEVICE float sl_row_squares(const void *row, sl_u32 count, sl_type type, sl_scratch *scratch) {
+  sl_ptx_trap_unless(sl_impl_is_short_float(type));
   sl_ptx_position here = sl_ptx_get_position();
   sl_bool alone = here.threads < SL_IMPL_WARP;
   sl_u32 width = alone ? 1 : SL_IMPL_WARP, teams = here.threads / width, team = here.thread / width;
@@ -110,6 +121,7 @@ SL_DEVICE sl_acc sl_impl_scale(sl_acc x, float factor, sl_acc gain) {
 /* x * factor * gain for each element, in fp32, ready for sl_narrow or sl_e4m3_quantize.
  * Constant: type. */
 SL_DEVICE sl_acc sl_normalize(sl_pack x, sl_pack gain, sl_type type, float factor) {
+  sl_ptx_trap_unless(sl_impl_is_short_float(type));
   return sl_impl_scale(sl_widen(x, type), factor, sl_widen(gain, type));
 }
 

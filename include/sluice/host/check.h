@@ -4,33 +4,17 @@
 
 #include <string.h>
 
-#include "../base/ranks.h"
-#include "owner.h"
-#include "reasons.h"
+#include "mismatch.h"
 
 /* A channel's first fault on one rank. */
 typedef struct sl_fault {
   sl_status status;
-  sl_u32 lane;            /* or a tile's slot */
-  sl_u32 epoch;           /* the rounds that the lane had completed, modulo 2^32 */
-  sl_ranks missing;       /* the sources that any lane gave up on */
+  sl_u32 lane;      /* or a tile's slot */
+  sl_u32 epoch;     /* the rounds that the lane had completed, modulo 2^32 */
+  sl_ranks missing; /* the sources that any lane gave up on; in a mismatch, those that differ */
   sl_ranks missing_nodes; /* the nodes that any link gave up on */
   sl_bool on_link;        /* it happened in a hop: lane is the link, and epoch counts hops */
 } sl_fault;
-
-#define SL_IMPL_LIST_BYTES (sizeof "; nothing came from rank" + sizeof " 127" * SL_MAX_RANKS)
-
-/* Names the members of a set, which are ranks or nodes. */
-SL_IMPL_HOST void sl_impl_list_missing(char list[SL_IMPL_LIST_BYTES], const char *lead,
-                                       sl_ranks set) {
-  size_t length = 0;
-  list[0] = '\0';
-  for (int member = 0; member < SL_MAX_RANKS; member++) {
-    if (!sl_ranks_has(set, member)) continue;
-    if (length == 0) length = (size_t)sprintf(list, "; %.22s", lead);
-    length += (size_t)snprintf(list + length, SL_IMPL_LIST_BYTES - length, " %d", member);
-  }
-}
 
 #define SL_IMPL_PLACE_BYTES 128
 
@@ -39,7 +23,7 @@ SL_IMPL_HOST void sl_impl_name_place(char place[SL_IMPL_PLACE_BYTES], const sl_o
                                      const sl_impl_control *record) {
   const sl_channel *channel = &owner->channel;
   if (owner->impl.kind == SL_IMPL_NET) place += sprintf(place, "node %d, ", owner->impl.node);
-  place += sprintf(place, "rank %d", channel->rank);
+  place += sprintf(place, "rank %d", sl_impl_own_rank(owner));
   switch ((sl_impl_site)record->site) {
     case SL_IMPL_ON_CHANNEL:
     case SL_IMPL_IN_REQUEST:
@@ -62,9 +46,10 @@ SL_IMPL_HOST void sl_impl_name_place(char place[SL_IMPL_PLACE_BYTES], const sl_o
   memcpy(place, ": ", sizeof ": ");
 }
 
-SL_IMPL_HOST sl_status sl_impl_describe(const sl_owner *owner, const sl_impl_control *record) {
+SL_IMPL_HOST sl_status sl_impl_report(const sl_owner *owner, const sl_impl_control *record,
+                                      sl_fault *fault) {
   sl_impl_reason reason = (sl_impl_reason)record->reason;
-  char place[SL_IMPL_PLACE_BYTES], nodes[SL_IMPL_LIST_BYTES], ranks[SL_IMPL_LIST_BYTES];
+  char place[SL_IMPL_PLACE_BYTES];
   sl_impl_name_place(place, owner, record);
   if (record->site == SL_IMPL_IN_REQUEST) return sl_impl_explain(place, reason, record->lane);
 
@@ -74,14 +59,22 @@ SL_IMPL_HOST sl_status sl_impl_describe(const sl_owner *owner, const sl_impl_con
   if (reason == SL_IMPL_LANE_PAST_END && owner->channel.lanes == 0) reason = SL_IMPL_NO_LANES;
   if (reason == SL_IMPL_WRONG_SHAPE && owner->channel.wire == SL_COUNTED)
     reason = SL_IMPL_COUNTED_ONLY;
-  sl_impl_list_missing(nodes, "nothing came from node", record->missing_nodes);
-  sl_impl_list_missing(
-      ranks, reason == SL_IMPL_HEADERS_DIFFER ? "compare with rank" : "nothing came from rank",
-      record->missing);
   /* The block that was late for sl_next_call was itself waiting. */
-  if (reason == SL_IMPL_LATE_BLOCK && (nodes[0] != 0 || ranks[0] != 0)) reason = SL_IMPL_LATE_PEER;
-  return sl_impl_fail((sl_status)record->status, "%s%s%s%s", place, sl_impl_reason_text(reason),
-                      nodes, ranks);
+  sl_bool late_ranks = sl_ranks_count(record->missing) != 0;
+  if (reason == SL_IMPL_LATE_BLOCK && (late_ranks || sl_ranks_count(record->missing_nodes) != 0))
+    reason = SL_IMPL_LATE_PEER;
+  (void)sl_impl_fail(fault->status, "%s%s%s", place, sl_impl_reason_text(reason),
+                     fault->status == SL_BAD_WIRE && owner->channel.impl.peers.distances != NULL
+                         ? "; over pointers, the kernel must also be compiled with SL_PEER_POINTERS"
+                         : "");
+  if (reason != SL_IMPL_CALLS_DIFFER) {
+    (void)sl_impl_append_set("; nothing came from node", record->missing_nodes);
+    (void)sl_impl_append_set("; nothing came from rank", record->missing);
+  }
+  sl_status status = SL_OK;
+  if (reason == SL_IMPL_CALLS_DIFFER || (late_ranks && fault->status <= SL_ABORTED))
+    status = sl_impl_append_calls(owner, record, &fault->missing);
+  return status == SL_OK ? fault->status : status;
 }
 
 /* The channel's first fault on this rank, or SL_OK. fault, unless null, receives the record.
@@ -100,16 +93,15 @@ SL_IMPL_HOST sl_status sl_check(const sl_owner *owner, sl_fault *fault) {
   int before = sl_impl_switch_device(owner->impl.device);
   sl_status status = sl_impl_copy_now(&control, owner->channel.impl.faults.control, 0,
                                       sizeof control, "read the fault record");
-  sl_impl_switch_device(before);
-  if (status != SL_OK) return status;
-
   fault->status = (sl_status)control.status;
   fault->lane = control.site == SL_IMPL_IN_REQUEST ? 0 : control.lane;
   fault->epoch = control.epoch;
   fault->missing = control.missing;
   fault->missing_nodes = control.missing_nodes;
   fault->on_link = control.site == SL_IMPL_ON_LINK;
-  return sl_impl_describe(owner, &control);
+  SL_IMPL_STEP(status, sl_impl_report(owner, &control, fault));
+  sl_impl_switch_device(before);
+  return status;
 }
 
 #endif

@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "../base/support.h"
+#include "../channel/call_types.h"
 #include "../channel/tile_layout.h"
 #include "error.h"
 
@@ -47,8 +48,9 @@ typedef struct sl_impl_region {
   sl_config config; /* teams and the timeout, and the lanes and tiles of a kind that has any */
 
   /* The kind's own memory and settings. */
-  sl_u64 symmetric_bytes;                            /* starts as SL_IMPL_EMPTY_BYTE */
-  sl_u64 local_bytes;                                /* starts as zeros */
+  sl_u64 symmetric_bytes; /* starts as SL_IMPL_EMPTY_BYTE */
+  sl_u64 local_bytes;     /* starts as zeros */
+  sl_u32 moe_header_bytes;
   sl_impl_setting settings[SL_IMPL_REGION_SETTINGS]; /* that the ranks compare, until a null name */
 
   /* Above one node, each node gets a channel over its own ranks. */
@@ -56,6 +58,7 @@ typedef struct sl_impl_region {
   /* Unless null, each rank's last local step, given context and that rank's sl_impl_rank_setup. */
   sl_status (*finish)(const void *context, void *setup);
   const void *context;
+  const void *kernel; /* that finish launches, or null */
 } sl_impl_region;
 
 SL_IMPL_HOST sl_impl_region sl_impl_empty_region(sl_impl_kind kind) {
@@ -68,14 +71,17 @@ SL_IMPL_HOST sl_impl_region sl_impl_empty_region(sl_impl_kind kind) {
 
 /* Where the parts of one rank's memory start.
  *
- *   symmetric  | polled slots | sums | staging | tiles | their words | headers | the kind's |
- *   state      | control | spare | lane states | claims | row sums | the kind's |
+ *   symmetric  | polled slots | sums | staging | tiles | their words | call record | headers |
+ *                the kind's |
+ *   state      | control | spare | wait times | lane states | claims | paused rounds | row sums |
+ *                the kind's |
  *
  * Peers never touch the state. Its lane states and claims are followed by those of the tile
  * slots. */
 typedef struct sl_impl_extent {
-  size_t sums_at, staging_at, tiles_at, tile_words_at, headers_at, region_at, bytes;
-  size_t row_sums_at, local_region_at, state_bytes;
+  size_t sums_at, staging_at, tiles_at, tile_words_at, record_at, headers_at, region_at, bytes;
+  size_t moe_header_bytes; /* from one source's count to the next, at region_at */
+  size_t paused_at, row_sums_at, local_region_at, state_bytes;
 } sl_impl_extent;
 
 #define SL_IMPL_STAGED_BYTES ((sl_u64)SL_IMPL_STAGED_PACKS * SL_PACK_BYTES)
@@ -200,14 +206,20 @@ SL_IMPL_HOST sl_status sl_impl_measure(const sl_impl_region *region, int ranks,
   }
   extent->tiles_at = extent->staging_at + sl_impl_staging_buffers(config) * SL_IMPL_STAGED_BYTES;
   extent->tile_words_at = extent->tiles_at + tile_bytes;
-  extent->headers_at = extent->tile_words_at + 2 * sizeof(sl_u32) * config->tiles * (size_t)size;
-  extent->region_at = sl_impl_round_up(
-      extent->headers_at + 2ULL * SL_IMPL_HEADER_BYTES * (size_t)size, SL_IMPL_ROW_BYTES);
+  extent->record_at = sl_impl_round_up(
+      extent->tile_words_at + 2 * sizeof(sl_u32) * config->tiles * (size_t)size, SL_PACK_BYTES);
+  extent->headers_at =
+      sl_impl_round_up(extent->record_at + sl_impl_record_bytes(size), SL_IMPL_HEADER_BATCH_BYTES);
+  extent->region_at =
+      sl_impl_round_up(extent->headers_at + sl_impl_headers_bytes(size), SL_IMPL_ROW_BYTES);
   extent->bytes = extent->region_at + sl_impl_round_up(region->symmetric_bytes, SL_IMPL_ROW_BYTES);
+  extent->moe_header_bytes = region->moe_header_bytes;
   size_t states = (size_t)config->lanes + config->tiles;
-  extent->row_sums_at = sl_impl_round_up(
+  extent->paused_at = sl_impl_round_up(
       SL_IMPL_LANE_STATES_AT + states * (sizeof(sl_impl_lane_state) + sizeof(sl_u64)),
       SL_IMPL_SPARE_AT);
+  extent->row_sums_at = sl_impl_round_up(
+      extent->paused_at + config->lanes * sizeof(sl_impl_paused_round), SL_IMPL_SPARE_AT);
   extent->local_region_at = extent->row_sums_at + (size_t)config->tiles * SL_IMPL_ROW_SUMS_BYTES;
   extent->state_bytes = extent->local_region_at + region->local_bytes;
   return SL_OK;

@@ -11,16 +11,20 @@
 /* ---- Abort, reset and teardown ---- */
 
 /* Ends this rank's waits, from now until sl_reset, with SL_ABORTED.
- * It is one store, so any thread or signal handler may call it. Do so before ncclCommAbort. */
+ * It is one store, so any thread or signal handler may call it. Do so before ncclCommRevoke or
+ * ncclCommAbort. */
 SL_IMPL_HOST void sl_abort(const sl_owner *owner) {
-  if (owner == NULL || owner->impl.mailbox == NULL) return;
+  if (owner == NULL || owner->impl.seal != SL_IMPL_SEAL || owner->impl.mailbox == NULL) return;
   __atomic_store_n(&owner->impl.mailbox->abort, SL_ABORTED, __ATOMIC_RELEASE);
 }
 
-/* Empties one rank's symmetric memory. */
+/* Empties one rank's symmetric memory, but for the call record, which a peer's sl_check may still
+ * want. */
 SL_IMPL_HOST sl_status sl_impl_clear_slots(char *slots, sl_impl_extent extent) {
   const char *purpose = "clear the channel's slots";
-  sl_status status = sl_impl_copy_now(slots, NULL, SL_IMPL_EMPTY_BYTE, extent.bytes, purpose);
+  sl_status status = sl_impl_copy_now(slots, NULL, SL_IMPL_EMPTY_BYTE, extent.record_at, purpose);
+  SL_IMPL_STEP(status, sl_impl_copy_now(slots + extent.headers_at, NULL, SL_IMPL_EMPTY_BYTE,
+                                        extent.bytes - extent.headers_at, purpose));
   if (extent.staging_at == extent.sums_at) return status;
   SL_IMPL_STEP(status, sl_impl_copy_now(slots + extent.sums_at, NULL, 0,
                                         extent.staging_at - extent.sums_at, purpose));
@@ -76,7 +80,7 @@ SL_IMPL_HOST sl_status sl_reset(const sl_owner *owner, sl_ranks live) {
   if (owner == NULL || owner->impl.mailbox == NULL) {
     return sl_impl_fail(SL_INVALID, "the owner holds no channel");
   }
-  if (owner->impl.kind == SL_IMPL_NET) {
+  if (owner->impl.kind == SL_IMPL_NET || owner->impl.nodes > 1) {
     return sl_impl_fail(SL_UNSUPPORTED,
                         "a network cannot be reset, since puts may still be under way: destroy it, "
                         "and make another over a new communicator");
@@ -97,15 +101,13 @@ SL_IMPL_HOST sl_status sl_reset(const sl_owner *owner, sl_ranks live) {
   return status;
 }
 
-/* Frees this rank's share and zeroes the owner; a zeroed owner is left alone.
- * It waits for no peer: first let every rank's kernels on the channel finish. */
-SL_IMPL_HOST sl_status sl_destroy(sl_owner *owner) {
-  if (owner == NULL || (owner->impl.slots == NULL && owner->channel.impl.faults.control == NULL)) {
-    return SL_OK;
-  }
+SL_IMPL_HOST sl_status sl_impl_destroy(sl_owner *owner, sl_bool has_comm) {
+  if (owner == NULL || owner->impl.seal != SL_IMPL_SEAL) return SL_OK;
   int before = sl_impl_switch_device(owner->impl.device);
+  /* NCCL would unmap the slots under a kernel. On a GPU that has failed, none is left. */
+  if (cudaDeviceSynchronize() != cudaSuccess) (void)cudaGetLastError();
   /* NOLINTNEXTLINE(clang-analyzer-unix.Malloc): it cannot follow loopback's atomic count. */
-  sl_status status = owner->impl.slots == NULL ? SL_OK : owner->impl.release(owner->impl.slots);
+  sl_status status = owner->impl.release(owner->impl.slots, has_comm);
   cudaError_t state = cudaFree(owner->channel.impl.faults.control);
   cudaError_t mailbox =
       owner->impl.mailbox == NULL ? cudaSuccess : cudaFreeHost(owner->impl.mailbox);
@@ -116,7 +118,23 @@ SL_IMPL_HOST sl_status sl_destroy(sl_owner *owner) {
   return status;
 }
 
+/* Frees this rank's share and zeroes the owner. An owner that is zeroed, or whose creation failed,
+ * is left alone. It waits for every kernel on this GPU and for no peer: first let every rank's
+ * kernels on the channel finish. After a hang, end the kit's kernels with sl_abort and NCCL's with
+ * ncclCommRevoke. The communicator must still exist. */
+SL_IMPL_HOST sl_status sl_destroy(sl_owner *owner) { return sl_impl_destroy(owner, 1); }
+
+/* sl_destroy for an owner whose communicator has been destroyed or aborted. Before 2.30 NCCL keeps
+ * a window's memory until the process ends, so prefer sl_destroy where the order is yours. */
+SL_IMPL_HOST sl_status sl_destroy_orphan(sl_owner *owner) { return sl_impl_destroy(owner, 0); }
+
 /* ---- Creation ---- */
+
+/* Every creation's first step. */
+SL_IMPL_HOST void sl_impl_zero_owners(sl_owner *owners, int count) {
+  if (owners == NULL || count < 1 || count > SL_MAX_RANKS) return;
+  memset(owners, 0, (size_t)count * sizeof *owners);
+}
 
 /* Undoes a creation that failed, and keeps its message. */
 SL_IMPL_HOST sl_status sl_impl_undo_create(sl_owner *owners, int count, sl_status status) {
@@ -145,6 +163,7 @@ SL_IMPL_HOST sl_status sl_impl_make_state(sl_owner *owner, const sl_impl_region 
   sl_channel *channel = &owner->channel;
   sl_u32 timeout_ms = config->timeout_ms == 0 ? SL_IMPL_DEFAULT_TIMEOUT_MS : config->timeout_ms;
   owner->impl.kind = region->kind;
+  owner->impl.nodes = region->nodes;
   owner->impl.extent = extent;
   owner->symmetric_bytes = extent.bytes;
   channel->ranks = sl_impl_team_size(config, ranks);
@@ -159,7 +178,6 @@ SL_IMPL_HOST sl_status sl_impl_make_state(sl_owner *owner, const sl_impl_region 
   channel->impl.tiling = sl_impl_tiling_for(channel->ranks);
   channel->impl.tile_shape = config->tiles == 0 ? 0 : channel->impl.shape;
   channel->impl.tile_words_at = extent.tile_words_at;
-  channel->impl.headers_at = extent.headers_at;
   sl_impl_order_sends(channel);
   memset(&channel->impl.peers.empty, SL_IMPL_EMPTY_BYTE, sizeof channel->impl.peers.empty);
 
@@ -182,6 +200,7 @@ SL_IMPL_HOST sl_status sl_impl_make_state(sl_owner *owner, const sl_impl_region 
   channel->impl.spare = (char *)state + SL_IMPL_SPARE_AT;
   channel->impl.tile_states = sl_impl_lane_states(channel) + config->lanes;
   channel->impl.claims = (sl_u64 *)(channel->impl.tile_states + config->tiles);
+  channel->impl.paused = (sl_impl_paused_round *)((char *)state + extent.paused_at);
   channel->impl.row_sums = (char *)state + extent.row_sums_at;
   return SL_OK;
 }
@@ -212,6 +231,13 @@ SL_IMPL_HOST sl_status sl_impl_attach(sl_owner *owner, const sl_config *config, 
   channel->impl.tile_inbox = channel->impl.peers.inbox + tiles_at;
   channel->impl.tile_outbox = slots.base + own_row;
   channel->impl.tile_multicast = slots.multicast == NULL ? NULL : slots.multicast + own_row;
+
+  size_t headers_at = owner->impl.extent.headers_at;
+  sl_u64 own_header = headers_at + sl_impl_header_offset(0, slots.rank);
+  channel->impl.call_record = channel->impl.peers.inbox + owner->impl.extent.record_at;
+  channel->impl.header_inbox = channel->impl.peers.inbox + headers_at;
+  channel->impl.header_outbox = slots.base + own_header;
+  channel->impl.header_multicast = slots.multicast == NULL ? NULL : slots.multicast + own_header;
 
   owner->multicast = slots.multicast != NULL;
   owner->impl.one_shot_bytes = sl_impl_one_shot_bytes(config, channel->ranks);

@@ -12,7 +12,8 @@ typedef struct sl_impl_loopback {
   int owners;
 } sl_impl_loopback;
 
-SL_IMPL_HOST sl_status sl_impl_release_loopback(void *slots) {
+SL_IMPL_HOST sl_status sl_impl_release_loopback(void *slots, sl_bool has_comm) {
+  (void)has_comm;
   sl_impl_loopback *shared = (sl_impl_loopback *)slots;
   if (__atomic_sub_fetch(&shared->owners, 1, __ATOMIC_ACQ_REL) > 0) return SL_OK;
   cudaError_t result = cudaFree(shared->memory);
@@ -24,10 +25,10 @@ SL_IMPL_HOST sl_status sl_impl_loopback_create(int ranks, const sl_impl_region *
                                                sl_owner *owners) {
   const sl_config *config = &region->config;
   sl_impl_extent extent;
+  sl_impl_zero_owners(owners, ranks);
   sl_status status = sl_impl_measure(region, ranks, &extent);
   if (status != SL_OK) return status;
   if (owners == NULL) return sl_impl_fail(SL_INVALID, "owners is null");
-  memset(owners, 0, (size_t)ranks * sizeof *owners);
   if (config->multicast == SL_MULTICAST_REQUIRED) {
     return sl_impl_fail(SL_UNSUPPORTED, "loopback has no multicast: use SL_MULTICAST_AUTO");
   }
@@ -43,11 +44,10 @@ SL_IMPL_HOST sl_status sl_impl_loopback_create(int ranks, const sl_impl_region *
     status = sl_impl_make_state(&owners[rank], region, extent, rank, ranks);
     SL_IMPL_STEP(status, sl_impl_clear_slots(slots.base + (sl_u64)rank * slots.stride, extent));
     SL_IMPL_STEP(status, sl_impl_attach(&owners[rank], config, slots));
-    owners[rank].impl.slots = shared;
-    owners[rank].impl.release = sl_impl_release_loopback;
+    sl_impl_own(&owners[rank], shared, sl_impl_release_loopback);
     shared->owners++;
   }
-  (void)sl_impl_release_loopback(shared);
+  (void)sl_impl_release_loopback(shared, 0);
   return status == SL_OK ? SL_OK : sl_impl_undo_create(owners, ranks, status);
 }
 

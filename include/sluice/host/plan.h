@@ -28,7 +28,7 @@ typedef struct sl_workload {
   int ranks; /* of the communicator */
   sl_u64 max_bytes;
   sl_form form;     /* of every message; by default one-shot or two-shot, by size */
-  sl_u64 row_bytes; /* for sl_all_reduce_norm: one token's */
+  sl_u64 row_bytes; /* for a fused norm: one token's */
   sl_config config; /* to start from; its lanes and tiles are only ever raised */
 
   const void *kernel;          /* without one a plan makes no CUDA call, and has no blocks */
@@ -93,12 +93,13 @@ SL_IMPL_HOST sl_status sl_impl_check_workload(const sl_workload *work, sl_u64 by
   if (status != SL_OK || work->row_bytes == 0) return status;
 
   sl_impl_reason reason = SL_IMPL_NO_FAULT;
-  if (work->form == SL_FORM_ONE_SHOT &&
-      !sl_impl_polls_directly(sl_impl_team_size(&work->config, work->ranks)))
-    reason = SL_IMPL_NORM_NEEDS_TWO_SHOT;
+  if (!sl_impl_polls_directly(sl_impl_team_size(&work->config, work->ranks))) {
+    if (work->form == SL_FORM_ONE_SHOT) reason = SL_IMPL_NORM_NEEDS_TWO_SHOT;
+    if (work->form == SL_FORM_SCATTER) reason = SL_IMPL_NORM_TOO_MANY_RANKS;
+  }
   if (work->row_bytes > (sl_u64)SL_IMPL_MOST_ROW_PACKS * SL_PACK_BYTES)
     reason = SL_IMPL_NORM_ROW_TOO_LONG;
-  if (work->form > SL_FORM_TWO_SHOT) reason = SL_IMPL_WRONG_FORM;
+  if (work->form > SL_FORM_SCATTER) reason = SL_IMPL_WRONG_FORM;
   if (reason == SL_IMPL_NO_FAULT) return SL_OK;
   return sl_impl_fail(sl_impl_status_of(reason),
                       "a fused norm of rows of %llu bytes is refused: %s", work->row_bytes,

@@ -10,8 +10,9 @@
  *   same or later   sl_moe_combine(&call, token, index, SL_BF16);  each pack of each token, once
  *                   sl_moe_end(&call);
  *
- * Every kernel after the first gets its `call` from sl_moe_resume. The next call begins in a new
- * kernel. moe_nccl.h makes the buffer, or moe_host.h over plain memory.
+ * sl_moe_finish does the last three for the results of a library's GEMM. Every kernel after the
+ * first gets its `call` from sl_moe_resume. The next call begins in a new kernel. moe_nccl.h makes
+ * the buffer, or moe_host.h over plain memory.
  *
  * Invariant: in every call every live rank receives a header from every live rank, which sent it
  * after its kernels of the call before had finished. layout.h derives the reuse of each slot. */
@@ -19,8 +20,8 @@
 #define SL_MOE_MOE_H
 
 #include "call.h"
-#include "combine.h"
+#include "finish.h"
+#include "quantized.h"
 #include "receive.h"
-#include "send.h"
 
 #endif

@@ -10,10 +10,10 @@
 SL_IMPL_HOST sl_status sl_moe_nccl_create_all(const ncclComm_t *comms, int count,
                                               const sl_moe_config *config, sl_owner *owners,
                                               sl_moe *moes) {
-  /* A communicator that cannot be counted fails again below, with its cause. */
   int ranks = 1;
-  if (comms != NULL && count > 0 && comms[0] != NULL) (void)ncclCommCount(comms[0], &ranks);
-  sl_impl_region region = sl_impl_moe_region(config, ranks, moes);
+  sl_status counted = sl_impl_count_ranks(comms != NULL && count > 0 ? comms[0] : NULL, &ranks);
+  sl_impl_region region = sl_impl_moe_region(config, 1, ranks, moes);
+  SL_IMPL_STEP(region.status, counted);
   sl_status status = sl_impl_nccl_create(comms, count, &region, owners);
   return sl_impl_moe_fill_handles(status, config, owners, count, moes);
 }

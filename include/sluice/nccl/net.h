@@ -42,7 +42,7 @@ SL_IMPL_HOST sl_status sl_impl_net_check(const sl_net_config *config, int nodes,
 }
 
 SL_IMPL_HOST sl_u32 sl_impl_box_bytes(sl_u32 asked, sl_u32 threads) {
-  sl_u32 least = threads * SL_IMPL_BYTES_PER_THREAD;
+  sl_u32 least = threads * SL_IMPL_BYTES_PER_THREAD + SL_IMPL_LEAD_PREFIX_PACKS * SL_PACK_BYTES;
   return (sl_u32)sl_impl_round_up(asked < least ? least : asked, SL_IMPL_BOX_ALIGNMENT);
 }
 
@@ -123,6 +123,7 @@ SL_IMPL_HOST sl_impl_region sl_impl_net_region(const sl_net_config *config, int 
   region.contexts = (int)net->impl.contexts;
   region.finish = sl_impl_net_finish;
   region.context = net;
+  if (nodes > 1) region.kernel = (const void *)sl_impl_clear_signals;
   return region;
 }
 
@@ -131,16 +132,16 @@ SL_IMPL_HOST sl_impl_region sl_impl_net_region(const sl_net_config *config, int 
 SL_IMPL_HOST sl_status sl_net_nccl_create_all(const ncclComm_t *comms, int count,
                                               const sl_net_config *config, sl_owner *owners,
                                               sl_net *nets) {
-  /* A communicator that cannot be asked fails again below, with its cause. */
   int ranks = 1, node_ranks = 0;
-  if (comms != NULL && count > 0 && comms[0] != NULL &&
-      ncclCommCount(comms[0], &ranks) == ncclSuccess) {
-    node_ranks = ncclTeamLsa(comms[0]).nRanks;
-  }
+  ncclComm_t first = comms != NULL && count > 0 ? comms[0] : NULL;
+  sl_status known = sl_impl_count_ranks(first, &ranks);
+  SL_IMPL_STEP(known, sl_impl_check_nccl_version()); /* an old library has no teams */
+  if (known == SL_OK) node_ranks = ncclTeamLsa(first).nRanks;
   if (node_ranks < 1) node_ranks = ranks;
 
   sl_net shape;
   sl_impl_region region = sl_impl_net_region(config, ranks / node_ranks, node_ranks, nets, &shape);
+  SL_IMPL_STEP(region.status, known);
   sl_status status = sl_impl_nccl_create(comms, count, &region, owners);
   for (int i = 0; nets != NULL && i < count && count <= SL_MAX_RANKS; i++) {
     memset(&nets[i], 0, sizeof nets[i]);

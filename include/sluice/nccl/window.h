@@ -30,12 +30,14 @@ static __global__ void sl_impl_resolve_kernel(ncclDevComm comm, ncclWindow_t win
 SL_IMPL_HOST sl_status sl_impl_check_nccl_version(void) {
   int library = 0, headers = NCCL_VERSION_CODE;
   (void)ncclGetVersion(&library);
-  if (headers < 22900 ? library / 100 == headers / 100 : library >= headers) return SL_OK;
-  return sl_impl_fail(SL_MISMATCH,
-                      "built with NCCL %d.%d.%d but running with %d.%d.%d: rebuild, or load the "
-                      "library that matches",
-                      NCCL_MAJOR, NCCL_MINOR, NCCL_PATCH, library / 10000, library / 100 % 100,
-                      library % 100);
+  sl_bool too_old = library < SL_IMPL_OLDEST_NCCL;
+  if (!too_old && (headers < 22900 ? library / 100 == headers / 100 : library >= headers)) {
+    return SL_OK;
+  }
+  return sl_impl_fail(
+      SL_MISMATCH, "built with NCCL %d.%d.%d but running with %d.%d.%d: %s", NCCL_MAJOR, NCCL_MINOR,
+      NCCL_PATCH, library / 10000, library / 100 % 100, library % 100,
+      too_old ? "Sluice needs NCCL 2.28.7 or later" : "rebuild, or load the library that matches");
 }
 
 /* scratch is device memory that holds an sl_window. */
@@ -56,7 +58,9 @@ SL_IMPL_HOST sl_status sl_impl_resolve(const ncclDevComm *comm, ncclWindow_t win
  * domain. The window was registered with NCCL_WIN_COLL_SYMMETRIC. The view has multicast if
  * device_comm, or any earlier one of its communicator, was created with lsaMultimem; set
  * view->multicast to null to do without. Local and blocking, on the communicator's device, which
- * must be current. The view needs no teardown and lasts as long as the window and device_comm. */
+ * must be current. On a non-blocking communicator, first poll ncclCommGetAsyncError after
+ * registering and after ncclDevCommCreate, whatever they returned. The view needs no teardown and
+ * lasts as long as the window and device_comm. */
 SL_IMPL_HOST sl_status sl_nccl_window(const ncclDevComm *device_comm, ncclWindow_t window,
                                       size_t offset, sl_window *view) {
   if (device_comm == NULL || view == NULL) {

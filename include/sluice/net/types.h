@@ -7,6 +7,7 @@
 #define SL_NET_MAX_LINKS 32 /* in sl_net_config */
 #define SL_IMPL_NET_DEFAULT_LINKS 8
 #define SL_IMPL_NET_DEFAULT_THREADS 256
+#define SL_IMPL_LEAD_PREFIX_PACKS 9 /* before the data of tile 0: agree.h */
 
 /* A network's sizes. Zero is every member's default. */
 typedef struct sl_net_config {
@@ -14,7 +15,8 @@ typedef struct sl_net_config {
       links; /* hops that one rank can have under way: by default 8, which take one GIN context */
   sl_u32 threads; /* in each block of sl_net_all_reduce and sl_net_route; by default 256 */
 
-  /* For hops of your own. Both are raised to what those two need, which is 64 bytes a thread. */
+  /* For hops of your own. Both are raised to what those two need, which is 64 bytes a thread
+   * and 144 more. */
   sl_u32 inbox_bytes;  /* the longest put */
   sl_u32 outbox_bytes; /* what all the puts of a hop are taken from */
 

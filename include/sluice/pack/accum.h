@@ -18,7 +18,7 @@
 /* Each element from a where keep selects it, else from b. */
 SL_DEVICE sl_acc sl_impl_choose(sl_mask keep, sl_acc a, sl_acc b, sl_type type) {
   SL_UNROLL for (int e = 0; e < SL_MAX_ELEMENTS; e++) {
-    if (sl_impl_is_short_float(type)) {
+    if (sl_impl_in_fp32(type)) {
       a.value[e] = sl_ptx_select_f32(keep.keep[e], a.value[e], b.value[e]);
     } else if (type == SL_F64) {
       if (e < 2) a.f64[e] = sl_ptx_select_f64(keep.keep[e], a.f64[e], b.f64[e]);
@@ -40,7 +40,7 @@ SL_DEVICE sl_acc sl_impl_splat(float value, sl_u64 integer) {
 
 /* sum + weight * x, rounded once, where keep selects. */
 SL_DEVICE sl_acc sl_impl_fma(sl_acc sum, sl_acc x, sl_type type, sl_mask keep, float weight) {
-  if (sl_impl_is_short_float(type)) {
+  if (sl_impl_in_fp32(type)) {
     SL_UNROLL for (int e = 0; e < SL_MAX_ELEMENTS; e++) {
       sum.value[e] = sl_ptx_fma_if(keep.keep[e], weight, x.value[e], sum.value[e]);
     }
@@ -57,7 +57,7 @@ SL_DEVICE sl_acc sl_impl_fma(sl_acc sum, sl_acc x, sl_type type, sl_mask keep, f
 /* The product, minimum or maximum of a and b. */
 SL_DEVICE sl_acc sl_impl_combine(sl_acc a, sl_acc b, sl_type type, sl_op op) {
   SL_UNROLL for (int e = 0; e < SL_MAX_ELEMENTS; e++) {
-    if (sl_impl_is_short_float(type)) {
+    if (sl_impl_in_fp32(type)) {
       float x = a.value[e], y = b.value[e];
       a.value[e] = op == SL_PROD ? sl_ptx_mul(x, y) : sl_ptx_minmax_nan_f32(op, x, y);
     } else if (type == SL_F64) {
@@ -88,10 +88,8 @@ SL_DEVICE sl_acc sl_mask_mul(sl_pack value, sl_type type, sl_mask keep, float we
   return sl_impl_choose(keep, product, sl_acc_zero(), type);
 }
 
-/* What op gives over no values: 0, 1, or the type's greatest or least, which for floats is
- * infinite.
- * Constant: type, op. */
-SL_DEVICE sl_acc sl_identity(sl_type type, sl_op op) {
+/* These two take any op, so that a round that has refused it can go on to its end. */
+SL_DEVICE sl_acc sl_impl_identity(sl_type type, sl_op op) {
   sl_u64 ones = sl_impl_part_bytes(type) == 8 ? ~0ULL : 0xFFFFFFFFULL;
   sl_u64 greatest = sl_impl_is_signed(type) ? ones >> 1 : ones;
   sl_u64 least = sl_impl_is_signed(type) ? ~greatest : 0;
@@ -100,14 +98,28 @@ SL_DEVICE sl_acc sl_identity(sl_type type, sl_op op) {
   return op == SL_PROD ? sl_impl_splat(1.0f, 1) : sl_acc_zero();
 }
 
+SL_DEVICE sl_acc sl_impl_mask_reduce(sl_acc acc, sl_pack value, sl_type type, sl_op op,
+                                     sl_mask keep, float weight) {
+  if (op == SL_SUM || op == SL_AVG) return sl_mask_fma(acc, value, type, keep, weight);
+  sl_acc term = sl_mask_mul(value, type, sl_mask_if(1), weight);
+  return sl_impl_choose(keep, sl_impl_combine(acc, term, type, op), acc, type);
+}
+
+/* What op gives over no values: 0, 1, or the type's greatest or least, which for floats is
+ * infinite.
+ * Constant: type, op. */
+SL_DEVICE sl_acc sl_identity(sl_type type, sl_op op) {
+  sl_ptx_trap_unless((sl_u32)op <= SL_AVG);
+  return sl_impl_identity(type, op);
+}
+
 /* sl_mask_fma for any operation: folds weight * value into each element that keep selects.
  * Start from sl_identity. SL_AVG adds, and leaves the division to sl_mean. Branch-free.
  * Constant: type, op. */
 SL_DEVICE sl_acc sl_mask_reduce(sl_acc acc, sl_pack value, sl_type type, sl_op op, sl_mask keep,
                                 float weight) {
-  if (op == SL_SUM || op == SL_AVG) return sl_mask_fma(acc, value, type, keep, weight);
-  sl_acc term = sl_mask_mul(value, type, sl_mask_if(1), weight);
-  return sl_impl_choose(keep, sl_impl_combine(acc, term, type, op), acc, type);
+  sl_ptx_trap_unless((sl_u32)op <= SL_AVG);
+  return sl_impl_mask_reduce(acc, value, type, op, keep, weight);
 }
 
 /* Adds weight to each element of total that keep selects: the divisor for sl_mean. Branch-free.
@@ -124,13 +136,13 @@ SL_DEVICE sl_acc sl_mean(sl_acc sum, sl_acc total, sl_type type) {
   SL_UNROLL for (int e = 0; e < SL_MAX_ELEMENTS; e++) {
     nothing.keep[e] = total.integer[e % 4] == 0;
     if (type == SL_F64) nothing.keep[e] = sl_ptx_within_f64(total.f64[e % 2], 0.0);
-    if (sl_impl_is_short_float(type)) nothing.keep[e] = sl_ptx_within(total.value[e], 0.0f);
+    if (sl_impl_in_fp32(type)) nothing.keep[e] = sl_ptx_within(total.value[e], 0.0f);
   }
   sum = sl_impl_choose(nothing, sl_acc_zero(), sum, type);
   total = sl_impl_choose(nothing, sl_impl_splat(1.0f, 1), total, type);
 
   SL_UNROLL for (int e = 0; e < SL_MAX_ELEMENTS; e++) {
-    if (sl_impl_is_short_float(type)) {
+    if (sl_impl_in_fp32(type)) {
       sum.value[e] = sl_ptx_div(sum.value[e], total.value[e]);
     } else if (type == SL_F64) {
       if (e < 2) sum.f64[e] = sl_ptx_div_f64(sum.f64[e], total.f64[e]);
@@ -146,8 +158,8 @@ typedef struct sl_impl_weights {
   float of[SL_BATCH];
 } sl_impl_weights;
 
-/* The weights of the batch's chosen ranks; 1 where there is no table. Callers do this before they
- * wait, because after the wait it would be a further round trip. */
+/* The weights of the batch's chosen ranks, from any memory; 1 where there is no table. Callers do
+ * this before they wait, because after the wait it would be a further round trip. */
 SL_DEVICE sl_impl_weights sl_impl_read_weights(const float *weights, int first, sl_u32 chosen) {
   sl_impl_weights batch;
   sl_u64 table = (sl_u64)weights + (sl_u64)first * sizeof(float);
@@ -156,7 +168,7 @@ SL_DEVICE sl_impl_weights sl_impl_read_weights(const float *weights, int first, 
     sl_u32 one = 0x3F800000U;
     /* NOLINTNEXTLINE(performance-no-int-to-ptr): C cannot add to a null pointer. */
     const void *at = (const void *)(table + (sl_u64)k * sizeof(float));
-    batch.of[k] = sl_ptx_float(sl_ptx_ld_weak_if(chosen & 1U << k, at, 4, one));
+    batch.of[k] = sl_ptx_float(sl_ptx_ld_weak_generic_if(chosen & 1U << k, at, 4, one));
   }
   return batch;
 }

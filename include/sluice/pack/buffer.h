@@ -66,6 +66,18 @@ SL_DEVICE sl_pack sl_impl_read_run(const char *at, int size, int bytes, sl_type 
   return pack;
 }
 
+/* A pack of a table of floats in any memory, of which only the first `bytes` bytes are read. */
+SL_DEVICE sl_pack sl_impl_read_table(const char *at, int bytes, sl_type type) {
+  if (sl_impl_is_one_access(at, SL_PACK_BYTES, bytes)) return sl_ptx_ld_weak_generic_pack(at);
+  int step = type == SL_F32 ? 4 : 2;
+  sl_pack pack = sl_pack_zero();
+  SL_UNROLL for (int b = 0; b < SL_PACK_BYTES; b += 2) {
+    if (b % step != 0) continue;
+    pack.word[b / 4] |= sl_ptx_ld_weak_generic_if(b < bytes, at + b, step, 0) << b % 4 * 8;
+  }
+  return pack;
+}
+
 SL_DEVICE void sl_impl_write_parts(char *at, int size, int bytes, sl_type type, sl_pack pack) {
   SL_UNROLL for (int w = 0; w < 4; w++) {
     if (4 * w < size) sl_impl_write_word(at + 4 * w, bytes - 4 * w, type, pack.word[w]);
@@ -85,6 +97,7 @@ SL_DEVICE void sl_impl_write_run(char *at, int size, int bytes, sl_type type, sl
 /* Pack number index of a buffer of count elements. Elements past the end are +0 and are not read.
  * Constant: type. */
 SL_DEVICE sl_pack sl_load(const void *buffer, sl_u64 index, sl_u64 count, sl_type type) {
+  if (!sl_impl_is_type(type)) return sl_impl_pack_of_nans();
   const char *at = (const char *)buffer + index * SL_PACK_BYTES;
   if (sl_impl_is_whole(buffer, index, count, type)) return sl_ptx_ld_weak_pack(at);
   return sl_impl_read_parts(at, SL_PACK_BYTES, sl_impl_bytes_inside(index, count, type), type);
@@ -93,6 +106,7 @@ SL_DEVICE sl_pack sl_load(const void *buffer, sl_u64 index, sl_u64 count, sl_typ
 /* Writes pack number index of a buffer of count elements, and nothing past the end.
  * Constant: type. */
 SL_DEVICE void sl_store(void *buffer, sl_u64 index, sl_u64 count, sl_type type, sl_pack pack) {
+  sl_ptx_trap_unless(sl_impl_is_type(type));
   char *at = (char *)buffer + index * SL_PACK_BYTES;
   if (sl_impl_is_whole(buffer, index, count, type)) {
     sl_ptx_st_weak_pack(at, pack);

@@ -14,8 +14,13 @@ typedef struct sl_batch {
   sl_mask present[SL_BATCH];
 } sl_batch;
 
+SL_DEVICE sl_bool sl_impl_has_good_limit(sl_filter filter) {
+  return !filter.guarded || filter.limit >= 0.0f;
+}
+
 SL_DEVICE sl_u32 sl_impl_filter_flags(sl_filter filter) {
-  return (filter.weights != 0 ? SL_IMPL_WEIGHTED : 0) | (filter.guarded ? SL_IMPL_GUARDED : 0);
+  return (filter.weights != 0 ? SL_IMPL_WEIGHTED : 0) | (filter.guarded ? SL_IMPL_GUARDED : 0) |
+         (sl_impl_has_good_limit(filter) ? 0 : SL_IMPL_HAS_BAD_LIMIT);
 }
 
 SL_DEVICE sl_u32 sl_impl_transfer(sl_filter filter, sl_type type, sl_algorithm algorithm,
@@ -26,7 +31,9 @@ SL_DEVICE sl_u32 sl_impl_transfer(sl_filter filter, sl_type type, sl_algorithm a
 
 /* The elements of a pack that the filter's limit lets through. */
 SL_DEVICE sl_mask sl_impl_guard(sl_filter filter, sl_pack pack, sl_type type) {
-  return sl_or(sl_within(pack, type, filter.limit), sl_mask_if(!filter.guarded));
+  sl_mask keep = sl_or(sl_within(pack, type, filter.limit), sl_mask_if(!filter.guarded));
+  sl_bool widest = type == SL_F64 && filter.limit == SL_IMPL_LARGEST_FLOAT;
+  return sl_or(keep, sl_and(sl_finite(pack, type), sl_mask_if(widest)));
 }
 
 /* A reduction in progress. total is the weight that was kept, for SL_AVG. */
@@ -35,7 +42,7 @@ typedef struct sl_impl_reduction {
 } sl_impl_reduction;
 
 SL_DEVICE sl_impl_reduction sl_impl_no_terms(sl_type type, sl_op op) {
-  sl_impl_reduction reduction = {sl_identity(type, op), sl_acc_zero()};
+  sl_impl_reduction reduction = {sl_impl_identity(type, op), sl_acc_zero()};
   return reduction;
 }
 
@@ -47,7 +54,7 @@ SL_DEVICE void sl_impl_reduce_batch(sl_impl_reduction *reduction, const sl_batch
     sl_mask keep =
         sl_and(sl_mask_if(sl_ptx_bit(chosen, k)), sl_impl_guard(filter, got->pack[k], type));
     reduction->result =
-        sl_mask_reduce(reduction->result, got->pack[k], type, op, keep, weight.of[k]);
+        sl_impl_mask_reduce(reduction->result, got->pack[k], type, op, keep, weight.of[k]);
     if (op == SL_AVG) reduction->total = sl_mask_tally(reduction->total, type, keep, weight.of[k]);
   }
 }

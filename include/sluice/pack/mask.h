@@ -35,7 +35,7 @@ SL_DEVICE sl_mask sl_impl_within(sl_pack pack, sl_type type, float limit, double
   sl_acc wide = sl_widen(pack, type);
   sl_mask mask;
   SL_UNROLL for (int e = 0; e < SL_MAX_ELEMENTS; e++) {
-    if (sl_impl_is_short_float(type)) {
+    if (sl_impl_in_fp32(type)) {
       mask.keep[e] = sl_ptx_within(wide.value[e], limit);
     } else {
       sl_u64 bits = wide.integer[e % 4];

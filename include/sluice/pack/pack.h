@@ -5,7 +5,11 @@
  *   out[i] = sl_narrow(x, SL_BF16);
  *
  * "Constant: type" marks an argument that folds away when it is a compile-time constant. A run-time
- * value works too, and costs a branch on that value. */
+ * value works too, and costs a branch on that value.
+ *
+ * A call that has no status traps, before it writes, on a type or setting that it does not take.
+ * But sl_load and the arithmetic on packs also run in a round that has been refused, where a trap
+ * would keep sl_check from naming the cause. To them a value outside sl_type is a type of NaNs. */
 #ifndef SL_PACK_PACK_H
 #define SL_PACK_PACK_H
 
@@ -30,6 +34,18 @@ SL_DEVICE sl_acc sl_acc_zero(void) {
   return acc;
 }
 
+SL_DEVICE sl_bool sl_impl_is_type(sl_type type) { return (sl_u32)type <= SL_BYTES; }
+
+/* Whether an accumulator's `value` is the member that counts. */
+SL_DEVICE sl_bool sl_impl_in_fp32(sl_type type) {
+  return sl_impl_is_short_float(type) || !sl_impl_is_type(type);
+}
+
+SL_DEVICE sl_pack sl_impl_pack_of_nans(void) {
+  sl_pack pack = {{SL_PTX_NAN_BITS, SL_PTX_NAN_BITS, SL_PTX_NAN_BITS, SL_PTX_NAN_BITS}};
+  return pack;
+}
+
 /* Element e in the low bits. e is a constant after unrolling. */
 SL_DEVICE sl_u64 sl_impl_element(sl_pack pack, sl_type type, int e) {
   if (sl_impl_part_bytes(type) == 2) return pack.word[e / 2] >> (e % 2 * 16);
@@ -51,6 +67,8 @@ SL_DEVICE sl_acc sl_widen(sl_pack pack, sl_type type) {
     } else if (type == SL_BF16) {
       acc.value[2 * w] = sl_ptx_float(word << 16);
       acc.value[2 * w + 1] = sl_ptx_float(word & 0xFFFF0000U);
+    } else if (!sl_impl_is_type(type)) {
+      acc.value[2 * w] = acc.value[2 * w + 1] = sl_ptx_float(SL_PTX_NAN_BITS);
     } else if (type == SL_F64) {
       acc.f64[w % 2] = sl_ptx_double(sl_impl_element(pack, type, w));
     } else {
@@ -64,7 +82,7 @@ SL_DEVICE sl_acc sl_widen(sl_pack pack, sl_type type) {
  * A float that is too large becomes an infinity, and an integer wraps. Branch-free.
  * Constant: type. */
 SL_DEVICE sl_pack sl_narrow(sl_acc acc, sl_type type) {
-  sl_pack pack;
+  sl_pack pack = sl_impl_pack_of_nans();
   SL_UNROLL for (int w = 0; w < 4; w++) {
     if (type == SL_F32) {
       pack.word[w] = sl_ptx_bits(acc.value[w]);
@@ -75,7 +93,7 @@ SL_DEVICE sl_pack sl_narrow(sl_acc acc, sl_type type) {
     } else if (sl_type_bytes(type) == 8) {
       sl_u64 bits = type == SL_F64 ? sl_ptx_bits_f64(acc.f64[w / 2]) : acc.integer[w / 2];
       pack.word[w] = (sl_u32)(bits >> (w % 2 * 32));
-    } else {
+    } else if (sl_impl_is_type(type)) {
       pack.word[w] = (sl_u32)acc.integer[w];
     }
   }

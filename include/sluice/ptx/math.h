@@ -1,5 +1,5 @@
-/* Internal: the inline PTX of the gate, the norm and FP8. As in scalar.h, no compiler flag changes
- * what any of it computes, and none of it branches. */
+/* Internal: the inline PTX of the gate, the norm and the number formats. As in scalar.h, no
+ * compiler flag changes what any of it computes, and none of it branches. */
 #ifndef SL_PTX_MATH_H
 #define SL_PTX_MATH_H
 
@@ -12,7 +12,6 @@
 #define SL_PTX_E4M3 0
 #endif
 
-#define SL_PTX_NAN_BITS 0x7FFFFFFFU
 #define SL_PTX_INFINITY_BITS 0x7F800000U
 #define SL_PTX_SIGN_BIT 0x80000000U
 
@@ -84,6 +83,18 @@ SL_DEVICE float sl_ptx_quotient(float dividend, float divisor) {
   return sl_ptx_fma_rn(sl_ptx_neg_f32(excess), reciprocal, estimate);
 }
 
+/* dividend / divisor for a conversion that saturates below 2^10 and rounds 2^-12 to zero. Between
+ * those it is sl_ptx_quotient for any finite divisor but zero. A larger quotient is approximate, or
+ * infinite. A dividend that is not finite gives NaN, as does any other divisor. */
+SL_DEVICE float sl_ptx_bounded_quotient(float dividend, float divisor) {
+  float factor = sl_ptx_select_f32(sl_ptx_within(divisor, 1.0f), 0x1p64f, 0x1p-64f);
+  float scaled = sl_ptx_mul(dividend, factor);
+  divisor = sl_ptx_mul(divisor, factor); /* from 2^-85 to 2^64 */
+  float estimate = sl_ptx_mul(scaled, sl_ptx_reciprocal(divisor));
+  return sl_ptx_select_f32(sl_ptx_within(estimate, 0x1p10f), sl_ptx_quotient(scaled, divisor),
+                           sl_ptx_fma_rn(dividend, 0.0f, estimate));
+}
+
 /* ---- e4m3: a sign, 4 bits of exponent with bias 7, 3 of fraction; 0x7F and 0xFF are NaN ---- */
 
 #if !SL_PTX_E4M3
@@ -125,6 +136,36 @@ SL_DEVICE void sl_ptx_widen_e4m3x2(sl_u32 low_half, float *low, float *high) {
   *low = sl_ptx_widen_e4m3(low_half);
   *high = sl_ptx_widen_e4m3(low_half >> 8);
 #endif
+}
+
+/* ---- UE8M0: 2 to the power of a byte less 127; 0xFF is NaN ---- */
+
+/* Rounds up a value from 0 to 2^127. */
+SL_DEVICE sl_u32 sl_ptx_narrow_ue8m0(float value) {
+  sl_u32 bits = sl_ptx_bits(value);
+  return sl_ptx_select(bits <= sl_ptx_bits(0x1p-127f), 0, (bits + 0x7FFFFF) >> 23);
+}
+
+SL_DEVICE float sl_ptx_widen_ue8m0(sl_u32 byte) {
+  sl_u32 bits = sl_ptx_max_u32(byte << 23, sl_ptx_bits(0x1p-127f));
+  return sl_ptx_float(sl_ptx_select(byte == 0xFF, SL_PTX_NAN_BITS, bits));
+}
+
+/* ---- e2m1: a sign, and one of 0, 0.5, 1, 1.5, 2, 3, 4 and 6 ---- */
+
+/* Rounds to the nearest, ties to even. What is too large, or NaN, becomes 6 with its sign. */
+SL_DEVICE sl_u32 sl_ptx_narrow_e2m1(float value) {
+  sl_u32 size = sl_ptx_min_u32(sl_ptx_bits(value) & ~SL_PTX_SIGN_BIT, sl_ptx_bits(6.0f));
+  sl_u32 normal = ((size + 0x1FFFFF + (size >> 22 & 1)) >> 22) - ((127 - 1) << 1);
+  /* The last place of 2^22 is e2m1's smallest step, so the addition rounds. */
+  sl_u32 subnormal = sl_ptx_bits(sl_ptx_add_rn(sl_ptx_float(size), 0x1p22f)) & 3;
+  return sl_ptx_select(size < sl_ptx_bits(1.0f), subnormal, normal) |
+         (sl_ptx_bits(value) >> 28 & 8);
+}
+
+/* The f16 whose fields are the code's is 2^-14 of its value. */
+SL_DEVICE float sl_ptx_widen_e2m1(sl_u32 low_nibble) {
+  return sl_ptx_mul(sl_ptx_widen_f16((low_nibble & 8) << 12 | (low_nibble & 7) << 9), 0x1p14f);
 }
 
 #endif

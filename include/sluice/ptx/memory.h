@@ -82,6 +82,13 @@ SL_DEVICE sl_pack sl_ptx_ld_weak_pack(const void *address) {
   return pack;
 }
 
+/* A pack, or zeros. */
+SL_DEVICE sl_pack sl_ptx_ld_weak_pack_if(sl_u32 on, const void *address) {
+  sl_pack pack = {{0, 0, 0, 0}};
+  SL_PTX_READ_PACK(on, "ld.global.v4.u32", address, pack);
+  return pack;
+}
+
 SL_DEVICE sl_u32 sl_ptx_ld_weak_if(sl_u32 on, const void *address, int bytes, sl_u32 otherwise) {
   if (bytes == 4) {
     SL_PTX_READ(on, "ld.global.u32", address, otherwise);
@@ -100,7 +107,25 @@ SL_DEVICE sl_u64 sl_ptx_ld_weak_pair_if(sl_u32 on, const void *address) {
   return (sl_u64)high << 32 | low;
 }
 
-/* The same through a generic address, which may also be shared or local. */
+/* The same three through a generic address, which may also be shared or local. */
+SL_DEVICE sl_pack sl_ptx_ld_weak_generic_pack(const void *address) {
+  sl_pack pack;
+  SL_PTX_ASM volatile("ld.v4.u32 {%0, %1, %2, %3}, [%4];" : "=r"(pack.word[0]), "=r"(pack.word[1]),
+                      "=r"(pack.word[2]), "=r"(pack.word[3]) : "l"(address) : "memory");
+  return pack;
+}
+
+/* bytes is 2 or 4. */
+SL_DEVICE sl_u32 sl_ptx_ld_weak_generic_if(sl_u32 on, const void *address, int bytes,
+                                           sl_u32 otherwise) {
+  if (bytes == 4) {
+    SL_PTX_READ(on, "ld.u32", address, otherwise);
+  } else {
+    SL_PTX_READ(on, "ld.u16", address, otherwise);
+  }
+  return otherwise;
+}
+
 SL_DEVICE sl_u64 sl_ptx_ld_weak_generic_pair_if(sl_u32 on, const void *address) {
   sl_u32 low, high;
   SL_PTX_READ_PAIR(on, "ld.v2.u32", address, low, high);
@@ -265,7 +290,9 @@ SL_DEVICE void sl_ptx_red_relaxed_sys_pack_if(sl_u32 on, void *address, sl_type 
 /* This has no predicate, because ptxas 13.0 ignores one and always stores. Branch around it. */
 SL_DEVICE void sl_ptx_multimem_st_relaxed_sys(void *address, sl_pack pack) {
 #if SL_PTX_SM90
-  SL_PTX_WRITE_PACK(1, "multimem.st.relaxed.sys.global.v4.f32", address, pack);
+  SL_PTX_ASM volatile(
+      "multimem.st.relaxed.sys.global.v4.f32 [%0], {%1, %2, %3, %4};" : : "l"(address),
+      "r"(pack.word[0]), "r"(pack.word[1]), "r"(pack.word[2]), "r"(pack.word[3]) : "memory");
 #else
   (void)address, (void)pack;
 #endif
@@ -275,9 +302,11 @@ SL_DEVICE void sl_ptx_multimem_st_relaxed_sys(void *address, sl_pack pack) {
 SL_DEVICE void sl_ptx_multimem_st_relaxed_sys_scalar(void *address, int bytes, sl_u64 value) {
 #if SL_PTX_SM90
   if (bytes == 8) {
-    SL_PTX_WRITE(1, "multimem.st.relaxed.sys.global.b64", address, "l", value);
+    SL_PTX_ASM volatile("multimem.st.relaxed.sys.global.b64 [%0], %1;" : : "l"(address),
+                        "l"(value) : "memory");
   } else {
-    SL_PTX_WRITE(1, "multimem.st.relaxed.sys.global.b32", address, "r", (sl_u32)value);
+    SL_PTX_ASM volatile("multimem.st.relaxed.sys.global.b32 [%0], %1;" : : "l"(address),
+                        "r"((sl_u32)value) : "memory");
   }
 #else
   (void)address, (void)bytes, (void)value;
@@ -306,6 +335,18 @@ SL_DEVICE sl_pack sl_ptx_multimem_ld_reduce_relaxed_sys_if(sl_u32 on, const void
 
 SL_DEVICE void sl_ptx_red_add_relaxed_gpu_if(sl_u32 on, void *counter, sl_u64 amount) {
   SL_PTX_WRITE(on, "red.relaxed.gpu.global.add.u64", counter, "l", amount);
+}
+
+/* Adds 1 to a counter in shared memory. */
+SL_DEVICE void sl_ptx_red_shared_increment_if(sl_u32 on, sl_u32 *counter) {
+  SL_PTX_ASM volatile(
+      "{ .reg .pred sl_on; .reg .b64 sl_at; setp.ne.u32 sl_on, %0, 0;"
+      " cvta.to.shared.u64 sl_at, %1; @sl_on red.shared.add.u32 [sl_at], 1; }" : : "r"(on),
+      "l"(counter) : "memory");
+}
+
+SL_DEVICE void sl_ptx_red_add_relaxed_gpu_32(void *counter, sl_u32 amount) {
+  SL_PTX_WRITE(1, "red.relaxed.gpu.global.add.u32", counter, "r", amount);
 }
 
 SL_DEVICE void sl_ptx_red_or_relaxed_gpu(void *word, sl_u64 bits) {

@@ -29,9 +29,17 @@
 #define SL_PTX_ASM __asm__
 #endif
 
+/* NaN in f32, and as a word of any other float type. */
+#define SL_PTX_NAN_BITS 0x7FFFFFFFU
+
 /* Runs one instruction if operand number `flag` is not zero. */
 #define SL_PTX_IF(flag, instruction) \
   "{ .reg .pred sl_on; setp.ne.u32 sl_on, %" #flag ", 0; @sl_on " instruction "; }"
+
+/* Ends the launch with an error unless the condition holds. A true constant leaves no code. */
+SL_DEVICE void sl_ptx_trap_unless(sl_bool holds) {
+  if (!holds) SL_PTX_ASM volatile("trap;" : : : "memory");
+}
 
 SL_DEVICE float sl_ptx_float(sl_u32 bits) {
   float value;
@@ -65,6 +73,13 @@ SL_DEVICE sl_u32 sl_ptx_and(sl_u32 a, sl_u32 b) {
 }
 
 SL_DEVICE sl_bool sl_ptx_bit(sl_u32 bits, int k) { return sl_ptx_and(bits, 1U << k) != 0; }
+
+/* 1 << position, which from 32 on is 0. */
+SL_DEVICE sl_u32 sl_ptx_bit_at(sl_u32 position) {
+  sl_u32 bit;
+  SL_PTX_ASM("shl.b32 %0, 1, %1;" : "=r"(bit) : "r"(position));
+  return bit;
+}
 
 SL_DEVICE sl_u32 sl_ptx_or_if(sl_bool on, sl_u32 bits, sl_u32 more) {
   SL_PTX_ASM(
@@ -152,6 +167,12 @@ SL_DEVICE float sl_ptx_div(float a, float b) {
   float quotient;
   SL_PTX_ASM("div.rn.f32 %0, %1, %2;" : "=f"(quotient) : "f"(a), "f"(b));
   return quotient;
+}
+
+/* The base-2 logarithm, within 2^-22: absolute between 0.5 and 2, and relative elsewhere. */
+SL_DEVICE float sl_ptx_log2(float value) {
+  SL_PTX_ASM("lg2.approx.f32 %0, %1;" : "=f"(value) : "f"(value));
+  return value;
 }
 
 SL_DEVICE float sl_ptx_widen_f16(sl_u32 low_half) {

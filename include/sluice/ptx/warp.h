@@ -128,6 +128,17 @@ SL_DEVICE sl_u32 sl_ptx_ballot(sl_u32 members, sl_bool condition) {
   return votes;
 }
 
+/* The members whose value is this thread's. */
+SL_DEVICE sl_u32 sl_ptx_match_any(sl_u32 members, sl_u32 value) {
+  SL_PTX_ASM volatile("match.any.sync.b32 %0, %1, %2;" : "=r"(value) : "r"(value), "r"(members));
+  return value;
+}
+
+SL_DEVICE sl_u32 sl_ptx_warp_or(sl_u32 value) {
+  SL_PTX_ASM volatile("redux.sync.or.b32 %0, %1, 0xFFFFFFFF;" : "=r"(value) : "r"(value));
+  return value;
+}
+
 /* The largest and the smallest value of a whole warp. */
 SL_DEVICE sl_u32 sl_ptx_warp_max(sl_u32 value) {
   SL_PTX_ASM volatile("redux.sync.max.u32 %0, %1, 0xFFFFFFFF;" : "=r"(value) : "r"(value));
@@ -136,6 +147,12 @@ SL_DEVICE sl_u32 sl_ptx_warp_max(sl_u32 value) {
 
 SL_DEVICE sl_u32 sl_ptx_warp_min(sl_u32 value) {
   SL_PTX_ASM volatile("redux.sync.min.u32 %0, %1, 0xFFFFFFFF;" : "=r"(value) : "r"(value));
+  return value;
+}
+
+/* The largest value of the members. */
+SL_DEVICE sl_u32 sl_ptx_team_max(sl_u32 members, sl_u32 value) {
+  SL_PTX_ASM volatile("redux.sync.max.u32 %0, %1, %2;" : "=r"(value) : "r"(value), "r"(members));
   return value;
 }
 

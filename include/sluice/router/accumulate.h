@@ -3,7 +3,7 @@
 #ifndef SL_ROUTER_ACCUMULATE_H
 #define SL_ROUTER_ACCUMULATE_H
 
-#include "../pack/filter.h"
+#include "../channel/header.h"
 #include "types.h"
 
 SL_DEVICE void sl_impl_add_to_counter(sl_u64 *counter, sl_u64 amount) {
@@ -12,6 +12,32 @@ SL_DEVICE void sl_impl_add_to_counter(sl_u64 *counter, sl_u64 amount) {
 
 SL_DEVICE sl_bool sl_impl_needs_scan(sl_router router) {
   return router.policy == SL_DROP_RANK || router.policy == SL_DROP_ALL;
+}
+
+/* What is wrong with a router's settings. */
+SL_DEVICE sl_impl_reason sl_impl_check_router(sl_router router) {
+  if ((sl_u32)router.policy > SL_DROP_ALL) return SL_IMPL_NO_SUCH_POLICY;
+  if (router.clean == 0 && sl_impl_needs_scan(router)) return SL_IMPL_NEEDS_CLEAN;
+  return router.limit >= 0.0f ? SL_IMPL_NO_FAULT : SL_IMPL_BAD_LIMIT;
+}
+
+/* Returns the status of a call that ends before any result, and counts it unless that is SL_OK.
+ * Every thread of the grid calls it. */
+SL_DEVICE sl_status sl_impl_count_refusal(sl_status status, sl_router router, sl_u64 count) {
+  if (status != SL_OK && router.telemetry != 0 && sl_ptx_thread_in_grid() == 0)
+    sl_impl_add_to_counter(&router.telemetry->faulted, count + (count == 0));
+  return status;
+}
+
+/* `shares` tells that the ranks exchange their telemetry, so that all must have it or none. */
+SL_DEVICE sl_call sl_impl_describe_route(const char *name, sl_router router, sl_u64 count,
+                                         sl_type type, sl_bool shares) {
+  sl_filter filter = {sl_ranks_first(SL_MAX_RANKS), 0, 1, router.limit};
+  sl_call call = sl_describe(name, count, type, filter);
+  call.impl.settings = (sl_u32)router.policy << SL_IMPL_POLICY_SHIFT |
+                       (sl_u32)router.mean << SL_IMPL_MEAN_SHIFT |
+                       (sl_u32)(shares && router.telemetry != 0) << SL_IMPL_TELEMETRY_SHIFT;
+  return call;
 }
 
 /* The ranks whose good values the policy lets in. */

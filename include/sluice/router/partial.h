@@ -24,17 +24,12 @@ SL_DEVICE sl_acc sl_impl_read_wide(const sl_pack *at, sl_u64 step, sl_type type)
   return acc;
 }
 
-/* Refuses to route on `nodes` nodes like this one unless the kit can. */
-SL_DEVICE sl_status sl_impl_check_nodes(const sl_channel *channel, sl_router router, sl_u64 nodes,
-                                        sl_type type, sl_wire wire) {
-  sl_u32 request = sl_impl_routing(type, SL_TWO_SHOT, wire);
-  sl_status refusal = sl_impl_check_supported(channel, request);
-  if (refusal != SL_OK) return refusal;
-  if (nodes * (sl_u64)channel->ranks > SL_MAX_RANKS)
-    return sl_impl_fail_unsupported(channel, SL_IMPL_NET_TOO_MANY_RANKS, request);
-  return router.clean == 0 && sl_impl_needs_scan(router)
-             ? sl_impl_fail_channel(channel, SL_IMPL_NEEDS_CLEAN)
-             : SL_OK;
+/* sl_impl_check_route for `nodes` nodes like this one. */
+SL_DEVICE sl_status sl_impl_check_nodes(const sl_channel *channel, sl_router router, sl_u64 count,
+                                        sl_u64 nodes, sl_type type, sl_wire wire) {
+  sl_bool fits = nodes * (sl_u64)channel->ranks <= SL_MAX_RANKS;
+  return sl_impl_check_route(channel, router, count, sl_impl_routing(type, SL_TWO_SHOT, wire),
+                             fits ? sl_impl_check_lanes(channel) : SL_IMPL_NET_TOO_MANY_RANKS);
 }
 
 /* On a round's root: accumulates the node's packs. What is dropped with a bad element is left for

@@ -22,6 +22,21 @@ SL_DEVICE sl_u32 sl_impl_routing(sl_type type, sl_algorithm algorithm, sl_wire w
   return sl_impl_request(type, SL_SUM, algorithm, wire) | SL_IMPL_ROUTES;
 }
 
+/* Refuses, before a call reads or writes anything, what it cannot route. reason is the caller's own
+ * for that, or none. */
+SL_DEVICE sl_status sl_impl_check_route(const sl_channel *channel, sl_router router, sl_u64 count,
+                                        sl_u32 request, sl_impl_reason reason) {
+  if (!sl_impl_has_shape(channel, sl_impl_wire_of(request))) reason = SL_IMPL_WRONG_SHAPE;
+  if (reason == SL_IMPL_NO_FAULT) reason = sl_impl_check_router(router);
+  sl_status status = sl_impl_check_supported(channel, request);
+  if (status == SL_OK) status = sl_impl_fail_channel(channel, reason);
+  return sl_impl_count_refusal(status, router, count);
+}
+
+SL_DEVICE sl_impl_reason sl_impl_check_lanes(const sl_channel *channel) {
+  return channel->lanes == 0 ? SL_IMPL_NO_LANES : SL_IMPL_NO_FAULT;
+}
+
 /* Receives and accumulates every rank's pack. */
 SL_DEVICE sl_impl_partial_sum sl_impl_accumulate(sl_round *round, sl_router router, sl_mask inside,
                                                  sl_type type) {
@@ -59,11 +74,11 @@ SL_DEVICE sl_pack sl_impl_count_result(const sl_round *round, sl_router router, 
   sl_mask finite = sl_finite(result, type);
   sl_telemetry *telemetry = router.telemetry;
   if (telemetry != 0) {
-    sl_mask faulted = sl_and(inside, sl_mask_if(round->status != SL_OK));
+    sl_u32 results = sl_ptx_max_u32((sl_u32)sl_count(inside, type), 1);
     sl_impl_add_to_counter(&telemetry->values, values);
     sl_impl_add_to_counter(&telemetry->overflowed,
                            (sl_u64)sl_count(sl_and(inside, sl_not(finite)), type));
-    sl_impl_add_to_counter(&telemetry->faulted, (sl_u64)sl_count(faulted, type));
+    sl_impl_add_to_counter(&telemetry->faulted, round->status != SL_OK ? results : 0);
     if (rooted) {
       sl_impl_add_to_counter(&round->impl.channel.impl.faults.control->counts[1],
                              sl_impl_count_bad(round->impl.kept, router, inside, type));
@@ -72,10 +87,10 @@ SL_DEVICE sl_pack sl_impl_count_result(const sl_round *round, sl_router router, 
   return sl_select(result, sl_pack_zero(), type, sl_and(inside, finite));
 }
 
-/* Receives the whole round through the router, and returns the result on every rank.
- * Each rank has sent pack number index of its count elements, by sl_broadcast or by
- * sl_send_to_root; what lies past count is ignored and comes back as +0. After a fault the result
- * covers only the sources that arrived, or with a root is zero. With a root, end the kernel with
+/* Receives the whole round through the router, and returns the result on every rank. Each rank has
+ * sent pack number index of its count elements, by sl_broadcast or by sl_send_to_root; what lies
+ * past count is ignored and comes back as +0. After a fault the result covers only the sources that
+ * arrived, or with a root or a mismatch is zero. With a root, end the kernel with
  * sl_share_telemetry.
  * Constant: type, and router.policy and router.mean if the kernel sets them. */
 SL_DEVICE sl_pack sl_receive_routed(sl_round *round, sl_router router, sl_u64 index, sl_u64 count,
@@ -83,7 +98,8 @@ SL_DEVICE sl_pack sl_receive_routed(sl_round *round, sl_router router, sl_u64 in
   sl_bool rooted = round->impl.relaying;
   sl_impl_require_supported(
       round, sl_impl_routing(type, rooted ? SL_TWO_SHOT : SL_ONE_SHOT, round->impl.wire));
-  sl_impl_require(round, router.clean != 0 || !sl_impl_needs_scan(router), SL_IMPL_NEEDS_CLEAN);
+  sl_impl_reason mistake = sl_impl_check_router(router);
+  sl_impl_require(round, mistake == SL_IMPL_NO_FAULT, mistake);
 
   sl_u64 values = count * (sl_u64)sl_ranks_count(sl_live(round));
   sl_mask inside = sl_inside(index, count, type);
@@ -91,6 +107,8 @@ SL_DEVICE sl_pack sl_receive_routed(sl_round *round, sl_router router, sl_u64 in
   round->impl.drained = 1;
   if (round->collects) result = sl_impl_route_pack(round, router, inside, type);
   result = sl_relay(round, result);
+  sl_bool differ = round->impl.header.awaited && round->status == SL_MISMATCH;
+  result = sl_select(sl_pack_zero(), result, SL_U32, sl_mask_if(differ));
   return sl_impl_count_result(round, router, result, inside, values & sl_impl_ones_if(index == 0),
                               rooted, type);
 }
@@ -139,14 +157,20 @@ SL_DEVICE sl_status sl_share_telemetry(sl_channel channel, sl_router router, sl_
 }
 
 /* Routes a whole buffer of count elements by SL_ONE_SHOT or SL_TWO_SHOT, and returns the status of
- * this thread's share. It is called as a sweep is (channel/sweep.h). in may be out.
+ * this thread's share. It is called as a sweep is (channel/sweep.h). in may be out. A call that
+ * is refused leaves out alone.
  * Constant: type, algorithm, wire. */
 SL_DEVICE sl_status sl_route(sl_channel channel, sl_router router, const void *in, void *out,
                              sl_u64 count, sl_type type, sl_algorithm algorithm, sl_wire wire) {
-  sl_status status = sl_impl_check_supported(&channel, sl_impl_routing(type, algorithm, wire));
+  sl_status status =
+      sl_impl_check_route(&channel, router, count, sl_impl_routing(type, algorithm, wire),
+                          sl_impl_check_lanes(&channel));
   if (status != SL_OK) return status;
 
+  sl_call call = sl_impl_describe_route("router", router, count, type, algorithm == SL_TWO_SHOT);
+  call.algorithm = algorithm;
   sl_sweep sweep = sl_sweep_over(channel, sl_packs(count, type), wire);
+  sl_sweep_agree(&sweep, call);
   while (sweep.index < sweep.packs) {
     sl_pack mine = sl_load(in, sweep.index, count, type);
     sl_round round = sl_sweep_begin(&sweep);

@@ -31,8 +31,10 @@ SL_DEVICE sl_status sl_route_to_shard(sl_channel channel, sl_router router, int 
                                       sl_wire wire) {
   sl_pack *packs = (sl_pack *)shard;
   sl_telemetry *telemetry = router.telemetry;
-  sl_status refusal = sl_impl_check_nodes(&channel, router, (sl_u32)node + 1ULL, type, wire);
+  sl_status refusal = sl_impl_check_nodes(&channel, router, count, (sl_u32)node + 1ULL, type, wire);
   sl_sweep sweep = sl_sweep_over(channel, refusal == SL_OK ? sl_packs(count, type) : 0, wire);
+  if (refusal == SL_OK)
+    sl_sweep_agree(&sweep, sl_impl_describe_route("route to shard", router, count, type, 0));
   while (sweep.index < sweep.packs) {
     sl_pack mine = sl_load(in, sweep.index, count, type);
     sl_mask inside = sl_inside(sweep.index, count, type);
@@ -40,8 +42,8 @@ SL_DEVICE sl_status sl_route_to_shard(sl_channel channel, sl_router router, int 
         sl_impl_shard_index_of(router, sweep.index, count, type, channel.ranks);
     sl_round round = sl_sweep_begin(&sweep);
     sl_send_to_root(&round, place.root, mine);
-    round.impl.drained = 1;
-    if (round.collects) {
+    round.impl.drained = count != 0;
+    if (round.collects && count != 0) {
       sl_impl_partial_sum found = sl_impl_accumulate_node(&round, router, node, inside, type);
       sl_acc marks = sl_mask_tally(sl_acc_zero(), type, found.any_bad, 1.0f);
       sl_impl_write_wide(packs + place.sum_at, place.step, found.sum, type);
@@ -86,11 +88,12 @@ SL_DEVICE sl_status sl_route_from_shard(sl_channel channel, sl_router router, in
                                         sl_wire wire) {
   const sl_pack *packs = (const sl_pack *)shard;
   sl_telemetry *telemetry = router.telemetry;
-  sl_status status = sl_impl_check_nodes(&channel, router, (sl_u32)node + 1ULL, type, wire);
+  sl_status status = sl_impl_check_nodes(&channel, router, count, (sl_u32)node + 1ULL, type, wire);
   if (status != SL_OK) return status;
 
   status = sl_impl_check_shard(&channel, packs);
   sl_sweep sweep = sl_sweep_over(channel, sl_packs(count, type), wire);
+  sl_sweep_agree(&sweep, sl_impl_describe_route("route from shard", router, count, type, 0));
   while (sweep.index < sweep.packs) {
     sl_impl_shard_index place =
         sl_impl_shard_index_of(router, sweep.index, count, type, channel.ranks);
@@ -98,7 +101,7 @@ SL_DEVICE sl_status sl_route_from_shard(sl_channel channel, sl_router router, in
     sl_require(&round, status == SL_OK, status);
     sl_send_to_root(&round, place.root, sl_pack_zero());
     sl_pack result = sl_pack_zero();
-    if (round.collects && round.status == SL_OK) {
+    if (round.collects && round.status == SL_OK && count != 0) {
       sl_impl_partial_sum found = sl_impl_empty_sum();
       found.sum = sl_impl_read_wide(packs + place.sum_at, place.step, type);
       if (router.mean)
@@ -120,8 +123,9 @@ SL_DEVICE sl_status sl_route_from_shard(sl_channel channel, sl_router router, in
     }
     sl_store(out, sweep.index, count, type, sl_relay(&round, result));
     if (telemetry != 0 && round.status != SL_OK) {
-      sl_impl_add_to_counter(&telemetry->faulted,
-                             (sl_u64)sl_count(sl_inside(sweep.index, count, type), type));
+      sl_impl_add_to_counter(
+          &telemetry->faulted,
+          (sl_u64)sl_count(sl_inside(sweep.index, count, type), type) + (count == 0));
     }
     sl_sweep_end(&sweep, &round);
   }

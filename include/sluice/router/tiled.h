@@ -29,11 +29,13 @@ SL_DEVICE void sl_impl_send_count(const sl_tile *tile, sl_router router) {
   SL_UNROLL for (sl_u32 bit = 1; bit <= SL_MAX_ELEMENTS; bit *= 2) {
     if (bit <= (sl_u32)sl_elements(type)) count += bit * sl_ptx_block_count((mine & bit) != 0);
   }
-  sl_window slots = tile->impl.channel.impl.peers.slots;
+  const sl_impl_peers *peers = &tile->impl.channel.impl.peers;
   int peer = (int)sl_impl_tile_thread();
   if (tile->status == SL_OK && sl_impl_tile_is_live(tile, peer))
     sl_ptx_st_relaxed_sys_if(
-        1, slots.base + (sl_u64)peer * slots.stride + sl_impl_count_at(tile, tile->rank), 4, count);
+        1,
+        sl_impl_send_address(peers, peers->slots.base + sl_impl_count_at(tile, tile->rank), peer),
+        4, count);
 }
 
 /* Thread r adds rank r's count to the telemetry. */
@@ -44,7 +46,7 @@ SL_DEVICE void sl_impl_receive_count(sl_tile *tile, sl_router router, sl_ranks c
          bad = 0;
   for (sl_impl_wait wait = sl_impl_no_wait();
        (bad = sl_ptx_ld_relaxed_sys(at)) == SL_IMPL_SENTINEL;) {
-    if (sl_impl_tile_gives_up(tile, &wait, source, 1)) return;
+    if (sl_impl_tile_gives_up(tile, &wait, source, 1, 0)) return;
   }
   sl_ptx_st_relaxed_sys_if(1, at, 4, SL_IMPL_SENTINEL);
   sl_impl_add_to_counter(&router.telemetry->bad_per_rank[source], bad);
@@ -106,11 +108,11 @@ SL_DEVICE sl_u32 sl_impl_tile_routing(sl_type type, sl_form form, sl_wire wire) 
 SL_DEVICE sl_pack sl_tile_route(sl_tile *tile, sl_router router) {
   sl_type type = tile->impl.type;
   sl_telemetry *telemetry = router.telemetry;
-  sl_bool shares = telemetry != 0 && tile->impl.form == SL_FORM_TWO_SHOT;
+  sl_bool shares = telemetry != 0 && tile->impl.form == SL_FORM_TWO_SHOT && tile->impl.left != 0;
   sl_impl_tile_check_supported(tile, sl_impl_tile_routing(type, tile->impl.form, tile->impl.wire),
                                tile->impl.form == sl_impl_either_shot(tile->impl.form));
-  if (router.clean == 0 && sl_impl_needs_scan(router))
-    sl_impl_tile_fault(tile, SL_IMPL_NEEDS_CLEAN);
+  sl_impl_reason mistake = sl_impl_check_router(router);
+  if (mistake != SL_IMPL_NO_FAULT) sl_impl_tile_fault(tile, mistake);
   if (telemetry != 0 && (tile->impl.number | tile->impl.skipped | sl_impl_tile_thread()) == 0)
     sl_impl_add_to_counter(
         &telemetry->values,
@@ -137,7 +139,8 @@ SL_DEVICE sl_pack sl_tile_route(sl_tile *tile, sl_router router) {
     sl_impl_add_to_counter(&telemetry->overflowed, (sl_u64)sl_count(lost, type));
     if (tile->status != SL_OK) { /* a thread with no result may still have waited for a count */
       int results = sl_count(sl_impl_result_mask(tile, 1), type);
-      results += results == 0 && shares && (int)sl_impl_tile_thread() < tile->ranks;
+      results += results == 0 && (shares || tile->impl.count == 0) &&
+                 (int)sl_impl_tile_thread() < tile->ranks;
       sl_impl_add_to_counter(&telemetry->faulted, (sl_u64)results);
     }
   }
@@ -145,15 +148,17 @@ SL_DEVICE sl_pack sl_tile_route(sl_tile *tile, sl_router router) {
 }
 
 /* sl_route, in the launch that sl_make_plan gives; collectives/tiled.h has the rules. form is
- * SL_FORM_ONE_SHOT or SL_FORM_TWO_SHOT. A result that has a fault becomes zero.
+ * SL_FORM_ONE_SHOT or SL_FORM_TWO_SHOT. A result that has a fault becomes zero, and a call that
+ * is refused leaves out alone.
  * Constant: type, form, wire. */
 SL_DEVICE sl_status sl_route_tiled(sl_channel channel, sl_router router, const void *in, void *out,
                                    sl_u64 count, sl_type type, sl_form form, sl_wire wire) {
-  if (router.clean == 0 && sl_impl_needs_scan(router))
-    return sl_impl_fail_channel(&channel, SL_IMPL_NEEDS_CLEAN);
-  sl_tile tile =
-      sl_impl_start_tiles(channel, count, type, sl_impl_either_shot(form), wire,
-                          sl_impl_tile_routing(type, form, wire), sl_impl_check_shot(form));
+  sl_impl_reason reason = sl_impl_check_router(router);
+  sl_tile tile = sl_impl_start_tiles(
+      channel, sl_impl_describe_route("router", router, count, type, form == SL_FORM_TWO_SHOT),
+      sl_impl_either_shot(form), wire, sl_impl_tile_routing(type, form, wire),
+      reason == SL_IMPL_NO_FAULT ? sl_impl_check_shot(form) : reason);
+  if (!tile.open) return sl_impl_count_refusal(tile.status, router, count);
   SL_IMPL_NO_UNROLL for (; tile.open; sl_tile_next(&tile)) {
     sl_tile_send(&tile, sl_tile_load(&tile, in));
     sl_pack result = sl_tile_route(&tile, router);

@@ -22,7 +22,7 @@ typedef struct sl_telemetry {
   sl_u64 values;     /* offered: elements times live ranks */
   sl_u64 dropped;    /* values that were left out of the sum */
   sl_u64 overflowed; /* results that were not finite and became 0 */
-  sl_u64 faulted;    /* results whose round had a fault */
+  sl_u64 faulted;    /* results that a fault or a refusal cost, and at least 1 for each such call */
   sl_u64 bad_per_rank[SL_MAX_RANKS];
 } sl_telemetry;
 
@@ -31,8 +31,8 @@ typedef struct sl_telemetry {
 typedef struct sl_router {
   sl_policy policy;
   sl_bool mean;            /* divide each element by the weight that was kept for it */
-  float limit;             /* a value is bad unless |x| <= limit */
-  const float *weights;    /* one per rank, or null for all 1 */
+  float limit;             /* 0 or more: a value is bad unless |x| <= limit */
+  const float *weights;    /* one per rank, also in shared or local memory; or null for all 1 */
   sl_telemetry *telemetry; /* or null */
   sl_ranks *clean;         /* where sl_route_scan leaves the ranks with no bad value */
 } sl_router;
@@ -51,7 +51,7 @@ SL_IMPL_ANYWHERE double sl_drop_rate(const sl_telemetry *telemetry) {
   return (double)telemetry->dropped / (double)(telemetry->values + (telemetry->values == 0));
 }
 
-/* Whether no value was bad, no result overflowed and no round had a fault. */
+/* Whether no value was bad, no result overflowed and no call had a fault or was refused. */
 SL_IMPL_ANYWHERE sl_bool sl_integrity(const sl_telemetry *telemetry) {
   /* Every policy drops at least the bad values, and drops nothing without one. */
   return (telemetry->dropped | telemetry->overflowed | telemetry->faulted) == 0;

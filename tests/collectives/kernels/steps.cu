@@ -15,7 +15,10 @@ SL_DEVICE sl_pack Follow(Script script, sl_round *round, int root, sl_pack mine)
   }
   if (script == Script::kReceiveOffTheRoot && !round->collects) sl_receive(round, 0);
   if (script == Script::kSendAfterSendingToTheRoot) sl_send(round, 0, mine);
-  if (script == Script::kPauseWithARoot) sl_pause(round);
+  if (script == Script::kPauseAfterRelaying) {
+    sl_relay(round, mine);
+    sl_pause(round);
+  }
   return script == Script::kRelayWithoutReceiving ? sl_relay(round, mine) : mine;
 }
 

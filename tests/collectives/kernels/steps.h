@@ -14,7 +14,7 @@ enum class Script : std::uint8_t {
   kReceiveOffTheRoot,
   kSendAfterSendingToTheRoot,
   kSkipABatch,
-  kPauseWithARoot,
+  kPauseAfterRelaying,
   kSumIntegers,
   kSumWithoutLines  // on a counted channel
 };

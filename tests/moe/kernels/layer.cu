@@ -1,5 +1,5 @@
+#include "tests/moe/kernels/across_nodes.cuh"
 #include "tests/moe/kernels/layer.h"
-#include "tests/support/device.cuh"
 
 namespace {
 
@@ -88,8 +88,25 @@ SL_DEVICE void Return(const Layer &args, sl_moe_call *call) {
   }
 }
 
+#ifdef ACROSS_NODES
+SL_DEVICE void Relay(const Layer &args, sl_moe_call *call) {
+  if (args.mistake == Slip::kOmitsTheRelay) return;
+  if (args.mistake != Slip::kWaitsForNoEmptyReply || call->tokens != 0) {
+    sl_net_moe_relay(call, args.moe.type);
+    return;
+  }
+  for (sl_u32 number = blockIdx.x; number < sl_impl_gateways(&args.moe); number += gridDim.x) {
+    sl_impl_put_reply(call, sl_impl_gateway_of(&args.moe, number), SL_F32);
+  }
+  call->impl.relayed = 1;
+}
+#endif
+
 SL_DEVICE void Combine(const Layer &args, sl_moe_call *call) {
   const sl_moe &moe = args.moe;
+#ifdef ACROSS_NODES
+  Relay(args, call);
+#endif
   sl_u32 first = args.idle_tokens * moe.packs;
   for (sl_u32 n = first + ThreadIndex(); n < call->tokens * moe.packs; n += Threads()) {
     Slip made = n == 0 ? args.mistake : Slip::kNone;
@@ -121,7 +138,9 @@ __global__ void __launch_bounds__(512) RunLayer(Layer args) {
   if ((args.steps & kReturn) != 0) Return(args, &call);
   if ((args.steps & kCombine) != 0) Combine(args, &call);
   if ((args.steps & kEnd) != 0) sl_moe_end(&call);
-  if ((args.steps & kBeginNext) != 0) sl_moe_begin(args.moe, 0);
+  if ((args.steps & kBeginNext) == 0) return;
+  __syncthreads();  // or the mistake would be a data race too
+  sl_moe_begin(args.moe, 0);
 }
 
 }  // namespace

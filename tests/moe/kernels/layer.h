@@ -33,6 +33,8 @@ enum class Slip : std::uint8_t {
   kCombinesAnotherType,
   kCombinesTwice,
   kOmitsACombine,
+  kOmitsTheRelay,
+  kWaitsForNoEmptyReply,  // which is the acknowledgement
 };
 
 struct Layer {

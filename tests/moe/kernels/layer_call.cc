@@ -153,7 +153,8 @@ std::vector<char> LayerCall::Expected(int rank, size_t token, const std::vector<
     ids[k] = std::find(live.begin(), live.end(), owner) == live.end() ? -1 : id;
   }
   std::vector<char> row(ResultBytes(config));
-  moe_reference(&config, seen.data(), ids.data(), &mine.weights[token * config.top_k], row.data());
+  moe_reference(&config, args(rank).moe.ranks, args(rank).moe.nodes, rank, seen.data(), ids.data(),
+                &mine.weights[token * config.top_k], row.data());
   return row;
 }
 

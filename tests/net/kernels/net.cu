@@ -10,6 +10,10 @@ __global__ void SumF16(BufferArgs a) {
   sl_net_all_reduce(a.net, sl_keep_all(), a.data, a.data, a.count, SL_F16, SL_SUM, SL_SENTINEL);
 }
 
+__global__ void SumOverLL(BufferArgs a) {
+  sl_net_all_reduce(a.net, sl_keep_all(), a.data, a.data, a.count, SL_BF16, SL_SUM, SL_LL);
+}
+
 __global__ void ReduceF32(BufferArgs a) {
   sl_net_all_reduce(a.net, a.filter, a.data, a.data, a.count, SL_F32, a.op, SL_SENTINEL);
 }
@@ -94,6 +98,7 @@ __global__ void Rows(RowArgs a) {
 const Kernel<BufferArgs> kSumF16 = SumF16, kReduceF32 = ReduceF32, kSumIntegers = SumIntegers;
 const Kernel<BufferArgs> kRouteF32 = RouteF32, kToShardF32 = ToShardF32,
                          kFromShardF32 = FromShardF32;
+const Kernel<BufferArgs> kSumOverLL = SumOverLL;
 const Kernel<RowArgs> kRows = Rows;
 
 sl_status CreateNets(const ncclComm_t *comms, int count, const sl_net_config *config,

@@ -14,7 +14,7 @@ sl_status CreateNets(const ncclComm_t *comms, int count, const sl_net_config *co
                      sl_owner *owners, sl_net *nets);
 int NodeRanks(ncclComm_t comm);
 
-// In place, on a sentinel channel.
+// In place, on a sentinel channel unless the kernel says otherwise.
 struct BufferArgs {
   sl_net net;
   sl_filter filter;
@@ -27,6 +27,7 @@ struct BufferArgs {
 
 extern const Kernel<BufferArgs> kSumF16;     // With no filter.
 extern const Kernel<BufferArgs> kReduceF32;  // With the filter and the operation.
+extern const Kernel<BufferArgs> kSumOverLL;  // In bf16.
 extern const Kernel<BufferArgs> kSumIntegers;
 extern const Kernel<BufferArgs> kRouteF32;
 extern const Kernel<BufferArgs> kToShardF32, kFromShardF32;

@@ -7,7 +7,7 @@
 #include "tests/net/kernels/net.h"
 #include "tests/support/call.h"
 
-// Small enough that short buffers take several passes.
+// Small enough that short buffers take several passes. Up to 5 packs go in one-shot.
 sl_net_config SmallConfig();
 
 // The owners are a TestChannel's, so faults are read as a channel's are.
