@@ -4,18 +4,15 @@
 #define SAMPLES_COMMON_H
 
 #include <nccl.h>
+#include <signal.h>
 #include <sluice/host.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
 /* Prints an error and exits: with 1 for a failure, and with 2 for bad flags. */
-#define FAIL(status, ...)                         \
-  do {                                            \
-    (void)fprintf(stderr, "error: " __VA_ARGS__); \
-    (void)fputc('\n', stderr);                    \
-    exit(status);                                 \
-  } while (0)
+#define FAIL(status, ...) \
+  exit(((void)fprintf(stderr, "error: " __VA_ARGS__), (void)fputc('\n', stderr), (status)))
 
 #define CHECK(library, call, cause)                                                    \
   do {                                                                                 \
@@ -25,6 +22,8 @@
 #define CHECK_CUDA(call) CHECK("CUDA", call, cudaGetErrorString(result_))
 #define CHECK_NCCL(call) CHECK("NCCL", call, ncclGetErrorString(result_))
 #define CHECK_SLUICE(call) CHECK("Sluice", call, sl_last_error())
+#define CHECK_OUTPUT() \
+  (fflush(stdout) == 0 && !ferror(stdout) ? (void)0 : FAIL(1, "cannot write to standard output"))
 
 enum { LOOPBACK_RANKS = 4 };
 
@@ -40,14 +39,16 @@ typedef struct {
   size_t array_count;
 } world;
 
-/* Returns the value of --ranks, or 0 without it. */
+/* Returns the value of --ranks, or 0 without it. From here on a failed write raises no signal. */
 static inline int parse_ranks(int argc, char **argv, const char *name) {
+  (void)signal(SIGPIPE, SIG_IGN), (void)signal(SIGXFSZ, SIG_IGN);
   long ranks = 0;
   for (int i = 1; i < argc; i++) {
     const char *value = "";
     if (strcmp(argv[i], "--help") == 0 || strcmp(argv[i], "-h") == 0) {
       printf("usage: %s [--ranks N]\nRuns on N GPUs (default: all), and checks the result.\n",
              name);
+      CHECK_OUTPUT();
       exit(0);
     } else if (strncmp(argv[i], "--ranks=", strlen("--ranks=")) == 0) {
       value = argv[i] + strlen("--ranks=");
@@ -137,6 +138,7 @@ static inline void world_close(world *w) {
     if (!w->loopback) CHECK_NCCL(ncclCommDestroy(w->comm[r]));
     CHECK_CUDA(cudaStreamDestroy(w->stream[r]));
   }
+  CHECK_OUTPUT();
 }
 
 /* How the ranks reach each other, for a report. */

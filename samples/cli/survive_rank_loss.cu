@@ -30,13 +30,14 @@ static world world_of(const team *t) {
 }
 
 int main(int argc, char **argv) {
+  process_guard_output();
   flag ranks_flag = {"--ranks", true, NULL}, help = {"--help", false, NULL};
   flag *const known[] = {&ranks_flag, &help, NULL};
   size_t ranks = 8;
   if (!flags_parse(argc, argv, known)) return STATUS_BAD_INPUT;
   if (help.text != NULL) return fputs(usage, stdout) < 0 ? STATUS_FAILED : STATUS_DONE;
   if (!flag_integer(&ranks_flag, 2, SL_MAX_RANKS, &ranks)) return STATUS_BAD_INPUT;
-  process_start_alone("survive_rank_loss stops and restarts ranks inside one process");
+  process_refuse_launcher("survive_rank_loss stops and restarts ranks inside one process");
 
   team t;
   sl_status status = team_create(&t, (int)ranks, TEAM_AUTO);

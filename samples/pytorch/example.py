@@ -7,10 +7,25 @@ The exit status is 0 when done, 1 on failure, and 2 for bad flags.
 """
 
 import argparse
+import contextlib
+import io
 import os
 import sys
 
 from sluice_binding import LIBRARY, RouterError, UnsupportedError
+
+
+class OutputError(Exception):
+    """Standard output cannot be written."""
+
+
+def say(text: str) -> None:
+    """Writes past the buffer, so that nothing is left to fail as the interpreter exits."""
+    try:
+        with open(1, "w", closefd=False) as output:
+            output.write(text)
+    except OSError as error:
+        raise OutputError(f"cannot write to standard output: {error.strerror}") from None
 
 
 def parse(arguments: list[str]) -> argparse.Namespace:
@@ -28,7 +43,12 @@ def parse(arguments: list[str]) -> argparse.Namespace:
         metavar="N",
         help="the tensors' lengths (default: %(default)s; the last is two-shot from 3 ranks on)",
     )
-    options = parser.parse_args(arguments)
+    usage = io.StringIO()  # argparse would ignore a failure to print --help
+    try:
+        with contextlib.redirect_stdout(usage):
+            options = parser.parse_args(arguments)
+    finally:
+        say(usage.getvalue())
     if min(options.counts) < 0:
         parser.error(f"--counts must be 0 or more, not {min(options.counts)}")
     if "LOCAL_RANK" not in os.environ:
@@ -59,20 +79,19 @@ def run(options: argparse.Namespace) -> None:
             for x, upstream, settings in reference.cases(router.ranks, count):
                 reference.compare(router, x, upstream, **settings)
                 checked += 1
-            print(
-                f"rank {router.rank} of {router.ranks}: {checked} cases of {count} elements agree"
+            say(
+                f"rank {router.rank} of {router.ranks}: {checked} cases of {count} elements agree\n"
             )
     dist.destroy_process_group()
 
 
 def main(arguments: list[str]) -> int:
-    options = parse(arguments)
     try:
-        run(options)
+        run(parse(arguments))
     except UnsupportedError as error:
         print(f"example.py: cannot run here: {error}", file=sys.stderr)
         return 1
-    except (RouterError, AssertionError) as error:
+    except (RouterError, AssertionError, OutputError) as error:
         print(f"example.py: {error}", file=sys.stderr)
         return 1
     return 0

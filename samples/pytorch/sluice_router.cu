@@ -26,72 +26,9 @@ SL_DEVICE void forward(work w, sl_type type) {
   sl_route(w.channel, w.router, w.in, w.out, w.count, type, w.algorithm, SL_SENTINEL);
 }
 
-/* The ranks whose good values the policy lets in. */
-SL_DEVICE sl_ranks included_ranks(sl_router router, int ranks) {
-  sl_ranks all = sl_ranks_first(ranks);
-  if (router.policy == SL_DROP_VALUE || router.policy == SL_DROP_ELEMENT) return all;
-  sl_ranks clean = *router.clean;
-  bool whole = clean.word[0] == all.word[0] && clean.word[1] == all.word[1];
-  return router.policy == SL_DROP_RANK || whole ? clean : sl_ranks_first(0);
-}
-
-SL_DEVICE float weight_of(sl_router router, sl_ranks included, int rank) {
-  return router.weights != NULL && sl_ranks_has(included, rank) ? router.weights[rank] : 1.0f;
-}
-
-/* Receives a round of inputs, and repeats the router's sum. Returns the elements whose output was
- * that sum and not a zero in its place, and adds the weight that was kept for each to *kept. */
-SL_DEVICE sl_mask receive_kept_mask(sl_round *round, sl_router router, sl_ranks included,
-                                    sl_acc *kept, sl_type type) {
-  sl_acc sum = sl_acc_zero();
-  sl_mask any_bad = sl_mask_if(false);
-  for (int first = 0; first < round->ranks; first += SL_BATCH) {
-    sl_batch got = sl_receive(round, first);
-    SL_UNROLL for (int k = 0; k < SL_BATCH; k++) {
-      float weight = weight_of(router, included, first + k);
-      sl_mask good = sl_within(got.pack[k], type, router.limit);
-      sl_mask keep = sl_and(good, got.present[k]);
-      keep = sl_and(keep, sl_mask_if(sl_ranks_has(included, first + k)));
-      sum = sl_mask_fma(sum, got.pack[k], type, keep, weight);
-      *kept = sl_mask_tally(*kept, type, keep, weight);
-      any_bad = sl_or(any_bad, sl_and(got.present[k], sl_not(good)));
-    }
-  }
-  if (router.mean) sum = sl_mean(sum, *kept, type);
-  any_bad = sl_and(any_bad, sl_mask_if(router.policy == SL_DROP_ELEMENT));
-  return sl_and(sl_finite(sl_narrow(sum, type), type), sl_not(any_bad));
-}
-
-/* Two rounds for each pack. The inputs cross again, since the output does not show what was kept or
- * what overflowed, and then the upstream gradients are summed. After a fault the gradient is zero.
- */
 SL_DEVICE void backward(work w, sl_type type) {
-  sl_ranks included = included_ranks(w.router, w.channel.ranks);
-  float weight = weight_of(w.router, included, w.channel.rank);
-  sl_sweep sweep = sl_sweep_over(w.channel, sl_packs(w.count, type), SL_SENTINEL);
-  while (sweep.index < sweep.packs) {
-    sl_pack mine = sl_load(w.in, sweep.index, w.count, type);
-    sl_pack upstream = sl_load(w.upstream, sweep.index, w.count, type);
-
-    sl_round round = sl_sweep_begin(&sweep);
-    sl_broadcast(&round, mine);
-    sl_acc kept = sl_acc_zero();
-    sl_mask flows = receive_kept_mask(&round, w.router, included, &kept, type);
-    sl_next(&round);
-    sl_broadcast(&round, upstream);
-    sl_acc gradient = sl_receive_sum(&round, sl_live(&round), type, NULL);
-
-    if (w.router.mean) gradient = sl_mean(gradient, kept, type);
-    SL_UNROLL for (int e = 0; e < SL_MAX_ELEMENTS; e++) {
-      gradient.value[e] *= weight;
-      flows.keep[e] &= !w.router.mean || kept.value[e] != 0; /* a mean of no weight is a constant */
-    }
-    flows = sl_and(flows, sl_within(mine, type, w.router.limit));
-    flows = sl_and(flows, sl_mask_if(sl_ranks_has(included, round.rank) && round.status == SL_OK));
-    sl_store(w.out, sweep.index, w.count, type,
-             sl_select(sl_narrow(gradient, type), sl_pack_zero(), type, flows));
-    sl_sweep_end(&sweep, &round);
-  }
+  sl_route_gradient(w.channel, w.router, w.in, w.upstream, w.out, w.count, type, w.algorithm,
+                    SL_SENTINEL);
 }
 
 static __global__ void scan_f32(work w) { scan(w, SL_F32); }

@@ -17,12 +17,13 @@ def members():
 
 
 class Archive(UserTest):
-    def test_it_holds_the_kit_every_sample_and_the_manual(self):
+    def test_it_holds_the_kit_every_sample_the_simulator_and_the_manual(self):
         checkout = SAMPLE.resolve().parents[1]
         wanted = ["BUILD.bazel", "CMakeLists.txt", "LICENSE", "MODULE.bazel", "README.md"]
-        for directory in ["docs", "include", "samples"]:
+        for directory in ["docs", "include", "samples", "tests/sim"]:
             for path in (checkout / directory).rglob("[!.]*"):
-                if path.is_file() and path.suffix not in {".bazel", ".bzl", ".pyc"}:
+                wants = path.is_file() and not path.is_relative_to(checkout / "tests/sim/tests")
+                if wants and path.suffix not in {".bazel", ".bzl", ".pyc"}:
                     wanted.append(str(path.relative_to(checkout)))
         self.assertCountEqual(map(str, members()), wanted, "//:dist must list these")
 

@@ -1,8 +1,10 @@
 """The kit in a CMake project."""
 
+import os
 import shutil
+from pathlib import Path
 
-from support import SAMPLE_FILES, UserTest, blocks, dotted, version
+from support import NCCL_INCLUDE, SAMPLE, SAMPLE_FILES, UserTest, blocks, dotted, version
 
 
 class CMake(UserTest):
@@ -43,6 +45,25 @@ class CMake(UserTest):
         self.install()
         self.write_project(None)
         self.build_and_run()
+
+    def test_the_archive_installs_a_simulator_that_runs_a_sample_and_tells_its_own_replay(self):
+        self.succeed("tar", "-xzf", Path(os.environ["ARCHIVE"]).absolute())
+        (kit,) = self.project.iterdir()
+        self.succeed("nvcc", "-arch=sm_90", "-Iinclude", SAMPLE, "-lnccl", "-o", "../sum", cwd=kit)
+        (self.home / "include").symlink_to(NCCL_INCLUDE)
+        self.environment |= {
+            "CC": str(Path(os.environ["HOST_CC"]).resolve()),
+            "CUDAToolkit_ROOT": str(Path(os.environ["NVCC"]).resolve().parents[1]),
+            "NCCL_HOME": str(self.home),
+        }
+        (lines,) = blocks("The simulator")
+        self.assertNotRegex(self.shell(lines, cwd=kit), "[Ww]arning")
+        shutil.rmtree(kit)
+        simulator = (self.home / ".local").rename(self.home / "moved") / "bin/sluice-sim"
+
+        self.assertIn("0 of 3072 sums are wrong", self.succeed(simulator, "--gpus", 3, "./sum"))
+        failed = self.attempt(simulator, "--gpus", 3, "--die", 1, "--seeds", 2, "./sum")
+        self.assertIn("replay with: sluice-sim --gpus 3 --seed 1 --die 1 ./sum", failed.stdout)
 
     def test_the_package_has_the_headers_version_and_serves_no_other_minor_one(self):
         self.install()

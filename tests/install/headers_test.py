@@ -3,7 +3,7 @@
 import os
 from pathlib import Path
 
-from support import NCCL_INCLUDE, NCCL_VERSION, UserTest
+from support import NCCL_INCLUDE, UserTest
 
 HERE, KIT = Path("tests/install").absolute(), Path("include").absolute()
 WARNINGS = ["--Werror=all-warnings", "-Xcompiler=-Wall,-Wextra,-Werror"]
@@ -41,14 +41,23 @@ class Headers(UserTest):
     def test_optimised_cxx20_with_fast_math_sums_around_a_nan(self):
         self.build("-std=c++20", "-O3", "--use_fast_math", *ONLY_THE_PROXY)
         self.assert_sums(nodes=1)
-        if NCCL_VERSION < 22907:  # the simulator serves no later GIN
-            self.assert_sums(nodes=2)
+        self.assert_sums(nodes=2)
         result = self.attempt("sim", "--gpus", 4, "--nodes", 2, "--no-gin", "./a.out")
         self.assertEqual(result.returncode, 1)
         self.assertIn("no GPU-initiated networking", result.stdout)
 
     def test_relocatable_cxx17_links_a_debug_file_with_an_optimised_one(self):
         self.build("-std=c++17", "-O2", "-rdc=true", first=["-G"])
+
+    def test_headers_of_nccl_before_2_28_7_are_refused_by_name(self):
+        (self.project / "nccl_device.h").write_text("")
+        command = ["host_cc", "-E", "-I", self.project, KIT / "sluice/net/nccl_api.h"]
+        (self.project / "nccl.h").write_text("#define NCCL_VERSION_CODE 22807\n")
+        self.succeed(*command)
+        (self.project / "nccl.h").write_text("#define NCCL_VERSION_CODE 22803\n")
+        result = self.attempt(*command)
+        self.assertNotEqual(result.returncode, 0)
+        self.assertIn("needs NCCL 2.28.7 or later", result.stdout)
 
     def test_the_host_headers_need_only_a_cxx_compiler(self):
         source = self.project / "host.cc"

@@ -6,7 +6,7 @@ import shutil
 import tarfile
 from pathlib import Path
 
-from support import NCCL_VERSION, UserTest, blocks
+from support import UserTest, blocks
 
 ARCHIVE = Path(os.environ["ARCHIVE"]).absolute()
 
@@ -86,6 +86,16 @@ class Samples(UserTest):
         self.assert_runs()
         self.assertIn("two-shot; 0 of", self.run_on(9))
 
+    def test_attention_merge(self):
+        self.build("attention_merge")
+        self.assert_runs()
+        self.assertIn("18 heads; 0 of 540 heads", self.run_on(9, "--no-multicast"))
+
+    def test_gemm_all_reduce(self):
+        self.build("gemm_all_reduce")
+        self.assert_runs()
+        self.assertIn("; 0 of 23040 values", self.run_on(9, "--no-multicast"))
+
     def test_moe_layer(self):
         self.build("moe_layer")
         self.assert_runs()
@@ -109,13 +119,10 @@ class Samples(UserTest):
         self.assert_fails(2, "2 ranks", self.program, "--ranks", 1)
 
     def test_multi_node(self):
-        # This back end, of NCCL 2.32, has asserts, which the simulator lacks.
-        self.environment["NVCC_APPEND_FLAGS"] += " -DNCCL_GIN_EFA_GDA_ENABLE=0"
         self.build("multi_node")
         self.assertIn("1 node of 3: 0 of 9003", self.run_on(3))
         self.assertIn("1 node of 1: 0 of 3001", self.run_on(1))
-        if NCCL_VERSION < 22907:  # the simulator serves no later GIN
-            self.assertIn("3 nodes of 2: 0 of 18006", self.run_on(6, "--nodes", 3))
+        self.assertIn("3 nodes of 2: 0 of 18006", self.run_on(6, "--nodes", 3))
         without_gin = ["sim", "--gpus", 4, "--nodes", 2, "--no-gin", self.program]
         self.assert_fails(1, "no GPU-initiated networking", *without_gin)
         self.assert_reports_errors()

@@ -15,7 +15,6 @@ SAMPLE = Path("samples/masked_all_reduce.cu")
 SAMPLE_FILES = [SAMPLE, SAMPLE.with_name("common.h")]
 NCCL_LIBRARY = Path(os.environ["NCCL_LIBRARY"]).absolute()
 NCCL_INCLUDE = NCCL_LIBRARY.parent.with_name("include")
-NCCL_VERSION = int(re.search(r"_VERSION_CODE (\d+)", (NCCL_INCLUDE / "nccl.h").read_text())[1])
 TOOLS = ["BAZEL", "CMAKE", "GIT", "HOST_CC", "MAKE", "NVCC", "SIM"]
 
 

@@ -179,16 +179,26 @@ class Failures(unittest.TestCase):
         def run(rank, channel):
             x, out = np.ones(8, np.float32), np.ones(8, np.float32)
             call = binding.Call(x.ctypes.data, x.ctypes.data, out.ctypes.data, count=8, limit=9)
-            if rank == 1:  # its input arrives, and then no gradient
-                telemetry = np.empty(binding.TELEMETRY_WORDS, np.int64)
-                call.telemetry = telemetry.ctypes.data
-                channel.forward(call)
+            if rank == 1:
                 return
             channel.backward(call)
             self.assertFalse(out.any())
             for step in (channel.wait, lambda: channel.backward(call)):
-                with self.assertRaisesRegex(binding.RouterError, "deadline.*from rank 1$"):
+                with self.assertRaisesRegex(binding.RouterError, "deadline.*from rank 1; rank 1 "):
                     step()
+
+        with_channels(2, run)
+
+    def test_a_peer_that_goes_forward_instead_is_named_and_leaves_a_zero_gradient(self):
+        def run(rank, channel):
+            x, out = np.ones(8, np.float32), np.ones(8, np.float32)
+            call = binding.Call(x.ctypes.data, x.ctypes.data, out.ctypes.data, count=8, limit=9)
+            telemetry = np.empty(binding.TELEMETRY_WORDS, np.int64)
+            call.telemetry = telemetry.ctypes.data
+            (channel.forward if rank == 1 else channel.backward)(call)
+            self.assertTrue(rank == 1 or not out.any())
+            with self.assertRaisesRegex(binding.RouterError, '"router gradient" on rank 0'):
+                channel.wait()
 
         with_channels(2, run)
 
@@ -283,6 +293,14 @@ class Script(unittest.TestCase):
         result = self.example("--help")
         self.assertEqual(result.returncode, 0, result.stderr)
         self.assertIn("--counts", result.stdout)
+
+    def test_output_that_cannot_be_written_gives_status_1(self):
+        script = machine.SAMPLE / "example.py"
+        full = "import os, sys; os.dup2(os.open('/dev/full', os.O_WRONLY), 1); "
+        start = "os.execv(sys.executable, [sys.executable, *sys.argv[1:]])"
+        result = machine.elsewhere([], "-c", full + start, script, "--help")
+        self.assertEqual(result.returncode, 1)
+        self.assertIn("cannot write to standard output: No space left", result.stderr)
 
     def test_bad_flags_give_status_2(self):
         for flags, cause in [

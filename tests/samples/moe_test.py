@@ -88,6 +88,27 @@ class Files(MoeTest):
                     self.assertEqual(report["rows_per_expert"], counts.tolist())
                     self.assertEqual(report["invalid_ids"], 0)
 
+    def test_every_layout_gives_the_same_bits_and_per_rank_rounds_each_ranks_sum(self) -> None:
+        x, ids, weights = routing(4, 5, 200, 4, 12)
+        ids = np.where(ids < 0, -1, (ids[..., :1] + [0, 1, 5, 7]) % 12)  # as a gate's, they differ
+        self.save(x, ids, weights)
+        x = to_bf16(x)
+        parts = [layer(x, np.where(ids // 3 == r, ids, -1), weights, 12, "bf16") for r in range(4)]
+        expected = {
+            "per-choice": layer(x, ids, weights, 12, "bf16"),
+            "per-rank": to_bf16(sum(parts)),
+        }
+        self.assertFalse(np.array_equal(*expected.values()))
+        for layout in ("rank-major", "expert-major"):
+            for combine, want in expected.items():
+                with self.subTest(layout=layout, combine=combine):
+                    flags = ["--layout", layout, "--combine", combine, "--dtype", "bf16"]
+                    got, _ = self.run_files("--experts", 12, *flags, gpus=4)
+                    np.testing.assert_array_equal(got, want)
+                    self.sample(
+                        *flags, "--fp8", "--ranks", 3, "--hidden", 130, "--experts", 2, gpus=3
+                    )
+
     def test_a_repeated_id_counts_twice_and_an_invalid_one_is_reported(self) -> None:
         x = np.ones((1, 1, 1), np.float32)
         self.save(x, np.array([[[3, 3, -1, 8]]]), np.array([[[0.5, 0.25, np.nan, 1]]]))
@@ -101,6 +122,21 @@ class Files(MoeTest):
             got, report = self.run_files("--experts", 4)
             np.testing.assert_array_equal(got, 2 * x)
             self.assertEqual(report["invalid_ids"], 6)
+
+    def test_ids_may_have_any_integer_type_byte_order_and_layout(self) -> None:
+        x = np.ones((2, 1, 3), np.float32)
+        for dtype in ("i1", "u1", "<i2", ">i2", "<u2", ">u2", ">i4", "u4", "i8", "u8"):
+            with self.subTest(dtype):
+                limits = np.iinfo(dtype)
+                # -1 is unused. The same bits without a sign are an expert in 8 bits, else invalid.
+                ones = np.array(-1).astype(dtype)
+                ids = np.array([[[1, 100, ones]], [[limits.min, 2, limits.max]]], dtype, order="F")
+                weights = np.ones(ids.shape, np.float32)
+                self.save(x, ids, weights)
+                got, report = self.run_files("--experts", 256, gpus=2)
+                wide = ids.astype(np.float64)
+                np.testing.assert_array_equal(got, layer(x, wide, weights, 256, "f32"))
+                self.assertEqual(report["invalid_ids"], np.sum((wide < -1) | (wide >= 256)))
 
     def test_the_output_has_the_type_of_the_tokens(self) -> None:
         x, ids, weights = routing(3, 3, 13, 2, 7)
@@ -145,7 +181,7 @@ class Files(MoeTest):
 
     def test_a_token_crosses_once_to_each_rank_that_needs_it_and_to_no_other(self) -> None:
         self.needs_simulator("counts bytes")
-        hidden, header = 256, 3 * 16 * (1 + 4)  # a count and four entries for each of three peers
+        hidden, header = 256, 3 * (16 + 8 * 4)  # a count and four entries for each of three peers
         for choices, peers in (([0, 1, 0, -1], 0), ([2, 3, 2, 3], 1), ([7, 2, 6, 0], 2)):
             with self.subTest(choices):
                 ids = np.full((4, 1, 4), -1)
@@ -177,6 +213,37 @@ class OwnData(MoeTest):
         self.needs_simulator("kills a GPU")
         flags = ["--ranks", 2, "--hidden", 64, "--experts", 2, "--out", self.output]
         self.assert_fails(1, "rank 1", *flags, on=launcher(2, "--die", 1, "--at", 9))
+
+
+class AcrossNodes(MoeTest):
+    def setUp(self) -> None:
+        super().setUp()
+        self.needs_simulator("gives one process several nodes")
+
+    def test_a_row_for_each_choice_gives_the_bits_of_one_node(self) -> None:
+        x, ids, weights = routing(8, 3, 70, 4, 20)
+        self.save(x, ids, weights)
+        alone, _ = self.run_files("--experts", 20)
+        for nodes, layout in [(2, "rank-major"), (8, "expert-major")]:
+            flags = ["--experts", 20, "--nodes", nodes, "--layout", layout]
+            got, _ = self.run_files(*flags, sim=["--nodes", nodes])
+            self.assertEqual(got.tobytes(), alone.tobytes())
+
+    def test_its_graph_replays_with_a_row_for_each_rank_in_fp8(self) -> None:
+        flags = ["--ranks", 6, "--nodes", 3, "--hidden", 200, "--experts", 20, "--fp8"]
+        result = self.sample(*flags, "--combine", "per-rank", gpus=6, sim=["--nodes", 3])
+        self.assertIn("3 of 2 ranks, joined by GIN", result.stdout)
+        self.assertIn("bit for bit in 3 steps", result.stdout)
+
+    def test_a_machine_that_does_not_suit_and_a_dead_node_are_named(self) -> None:
+        flags = ["--ranks", 4, "--nodes", 2, "--hidden", 8, "--experts", 4, "--out", self.output]
+        self.assert_fails(2, "does not divide the 8 ranks", "--nodes", 3)
+        for cause, machine in [
+            ("this machine has 4 on each", []),
+            ("no GPU-initiated networking", ["--nodes", 2, "--no-gin"]),
+            ("nothing came from node 1", ["--nodes", 2, "--die-node", 1, "--at", 0]),
+        ]:
+            self.assert_fails(1, cause, *flags, on=launcher(4, *machine))
 
 
 class Refusals(MoeTest):

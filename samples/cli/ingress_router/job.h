@@ -31,7 +31,7 @@ bool router_job_deliver(router_job *job);
 
 /* Prints how the ranks ran, and the telemetry. With --json, standard output gets only the JSON
  * object, and the rest goes to standard error. */
-bool router_job_report(const router_job *job);
+void router_job_report(const router_job *job);
 
 #ifdef __cplusplus
 }

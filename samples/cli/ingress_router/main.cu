@@ -115,7 +115,8 @@ int main(int argc, char **argv) {
     static nodes n;
     bool ok = run(&h, &n, &job);
     nodes_close(&n, &h);
-    if (ok && process_leads()) ok = router_job_deliver(&job) && router_job_report(&job);
+    if (ok && process_leads()) ok = router_job_deliver(&job);
+    if (ok && process_leads()) router_job_report(&job);
     if (!ok) status = STATUS_FAILED;
   }
   array_job_free(&job.array);

@@ -53,20 +53,6 @@ typedef struct {
   sl_config config;
 } request;
 
-static sl_status check_machine(team *t, int node_ranks) {
-  int reach = t->kind == TEAM_NCCL ? ncclTeamLsa(t->comm[t->first]).nRanks : 0;
-  if (reach == node_ranks) return SL_OK;
-  int at = snprintf(t->error, sizeof t->error,
-                    "--nodes %d puts %d of the %d ranks on each node, and this machine has ",
-                    t->ranks / node_ranks, node_ranks, t->ranks);
-  if (reach == 0) {
-    (void)snprintf(t->error + at, sizeof t->error - at, "no GPU for each rank, or no NCCL");
-  } else {
-    (void)snprintf(t->error + at, sizeof t->error - at, "%d on each", reach);
-  }
-  return SL_UNSUPPORTED;
-}
-
 static sl_status create_network(team *t, nodes *n, sl_config config, sl_owner *owners) {
   sl_u32 links = (config.lanes - 1) / (sl_u32)(n->node_ranks * n->threads) + 1;
   sl_net_config wanted = {};
@@ -103,7 +89,7 @@ static sl_status create_channels(team *t, nodes *n, sl_config config, sl_owner *
 static sl_status create(team *t, const void *context, sl_owner *owners) {
   const request *o = (const request *)context;
   nodes *n = o->n;
-  sl_status status = check_machine(t, n->node_ranks);
+  sl_status status = team_check_nodes(t, t->ranks / n->node_ranks);
   if (status != SL_OK) return status;
 
   status = create_network(t, n, o->config, owners);

@@ -1,9 +1,7 @@
 /* What the ingress router prints about a finished job. */
-#include <errno.h>
 #include <float.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
 
 #include "samples/cli/ingress_router/job.h"
 
@@ -63,13 +61,11 @@ static void print_json(const router_job *job) {
          telemetry->overflowed, (int)sl_integrity(telemetry), job->array.symmetric_bytes);
 }
 
-bool router_job_report(const router_job *job) {
+void router_job_report(const router_job *job) {
   print_run(job->json ? stderr : stdout, job);
   if (job->json) {
     print_json(job);
   } else {
     print_telemetry(job);
   }
-  return (fflush(stdout) == 0 && !ferror(stdout)) ||
-         log_error("cannot write the report: %s", strerror(errno));
 }

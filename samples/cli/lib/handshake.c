@@ -31,7 +31,7 @@ typedef struct {
   hello hello;
 } caller;
 
-static void pause_briefly(void) { (void)poll(NULL, 0, RETRY_MS); }
+static void pause_briefly(void) { tcp_poll(NULL, 0, tcp_deadline(RETRY_MS)); }
 
 /* ---- Rank 0 ---- */
 
@@ -69,7 +69,7 @@ static void accept_until(int64_t deadline, int listener, const placement *p, int
     for (int i = 0; i <= MAX_CALLERS; i++) {
       events[i] = (struct pollfd){i < MAX_CALLERS ? callers[i].socket : listener, POLLIN, 0};
     }
-    (void)poll(events, MAX_CALLERS + 1, tcp_left(deadline));
+    tcp_poll(events, MAX_CALLERS + 1, deadline);
     for (int i = 0; i < MAX_CALLERS; i++) {
       if (events[i].revents != 0) present += receive_hello(p, sockets, &callers[i]);
     }

@@ -99,17 +99,21 @@ bool harness_channel(harness *h, const sl_config *config) {
 }
 
 typedef struct {
+  int nodes;
+  team_moe_creator create;
   const sl_moe_config *config;
   sl_moe *moes;
 } moe_request;
 
 static sl_status create_moe(team *t, const void *context, sl_owner *owners) {
   const moe_request *request = context;
-  return team_moe(t, request->config, owners, request->moes);
+  sl_status status = request->nodes == 1 ? SL_OK : team_check_nodes(t, request->nodes);
+  return status == SL_OK ? request->create(t, request->config, owners, request->moes) : status;
 }
 
-bool harness_moe(harness *h, const sl_moe_config *config, sl_moe *moes) {
-  harness_create(h, create_moe, &(moe_request){config, moes});
+bool harness_moe(harness *h, int nodes, team_moe_creator create, const sl_moe_config *config,
+                 sl_moe *moes) {
+  harness_create(h, create_moe, &(moe_request){nodes, create, config, moes});
   for (int rank = 0; rank < h->team.ranks; rank++)
     share(h, "share the layout", rank, &moes[rank], sizeof moes[rank]);
   return h->ok;

@@ -52,7 +52,8 @@ bool harness_start(harness *h, int ranks, rendezvous *m);
 /* Each gives a started harness its owners. Of moes[k], the pointers are good only where k is held.
  */
 bool harness_channel(harness *h, const sl_config *config);
-bool harness_moe(harness *h, const sl_moe_config *config, sl_moe *moes);
+bool harness_moe(harness *h, int nodes, team_moe_creator create, const sl_moe_config *config,
+                 sl_moe *moes);
 
 /* The same with any creator, which fills the owners of the held ranks or leaves its cause in
  * t->error. It may wait for other processes. */

@@ -18,12 +18,13 @@ enum { MAGIC_BYTES = 6, VERSION_1_PREFIX_BYTES = 10, DATA_ALIGNMENT = 64, PIPE_S
 typedef struct {
   FILE *file;
   const char *path;
+  bool widens; /* integers of 8 and 16 bits */
   bool sized;  /* a pipe's size is not known */
   size_t left; /* if sized */
 } source;
 
 static size_t element_bytes(const npy_header *header) {
-  return (size_t)sl_type_bytes(header->type);
+  return (size_t)(header->narrow_bytes != 0 ? header->narrow_bytes : sl_type_bytes(header->type));
 }
 
 static bool cannot_read(const char *path) {
@@ -114,7 +115,8 @@ static bool read_header(source *from, npy_header *header) {
   char *bytes = read_part(from, length, "header");
   if (bytes == NULL) return false;
   char *text = strndup(bytes, length);
-  bool ok = text == NULL ? cannot_read(from->path) : npy_header_parse(text, from->path, header);
+  bool ok = text == NULL ? cannot_read(from->path)
+                         : npy_header_parse(text, from->path, from->widens, header);
   free(bytes);
   free(text);
   return ok;
@@ -163,6 +165,21 @@ static bool to_c_order(npy_array *array) {
   return true;
 }
 
+static bool to_32_bits(npy_array *array) {
+  int32_t *wide = calloc(array->elements + 1, sizeof *wide);
+  if (wide == NULL) return false;
+  int bytes = array->header.narrow_bytes;
+  int32_t sign = array->header.type == SL_I32 ? 1 << (8 * bytes - 1) : 0;
+  for (size_t i = 0; i < array->elements; i++) {
+    int32_t bits = bytes == 1 ? ((uint8_t *)array->data)[i] : ((uint16_t *)array->data)[i];
+    wide[i] = (bits ^ sign) - sign;
+  }
+  free(array->data);
+  array->data = wide;
+  array->header.narrow_bytes = 0;
+  return true;
+}
+
 static bool read_array(source *from, npy_array *array) {
   struct stat about;
   if (fstat(fileno(from->file), &about) != 0) return cannot_read(from->path);
@@ -177,12 +194,13 @@ static bool read_array(source *from, npy_array *array) {
   array->data = read_part(from, array->elements * element_bytes(&array->header), "shape");
   if (array->data == NULL) return false;
   if (array->header.swapped) to_native_bytes(array);
+  if (array->header.narrow_bytes != 0 && !to_32_bits(array)) return cannot_read(from->path);
   return !array->header.fortran_order || to_c_order(array) || cannot_read(from->path);
 }
 
-bool npy_read(const char *path, npy_array *array) {
+static bool read_file(const char *path, bool widens, npy_array *array) {
   memset(array, 0, sizeof *array);
-  source from = {fopen(path, "rb"), path, false, 0};
+  source from = {fopen(path, "rb"), path, widens, false, 0};
   if (from.file == NULL) return cannot_read(path);
   bool ok = read_array(&from, array);
   (void)fclose(from.file);
@@ -192,6 +210,10 @@ bool npy_read(const char *path, npy_array *array) {
   }
   return ok;
 }
+
+bool npy_read(const char *path, npy_array *array) { return read_file(path, false, array); }
+
+bool npy_read_widened(const char *path, npy_array *array) { return read_file(path, true, array); }
 
 bool npy_count_ranks(const char *path, const npy_array *array, int *ranks) {
   const npy_header *header = &array->header;

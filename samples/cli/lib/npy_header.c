@@ -16,6 +16,7 @@ enum { STRING_BYTES = 32 };
 typedef struct {
   const char *at;
   const char *path;
+  bool widens;
 } parser;
 
 static bool malformed(const parser *p, const char *expected) {
@@ -72,10 +73,16 @@ static bool parse_type(parser *p, npy_header *header) {
   if (!take_string(p, descr)) return malformed(p, "a type such as '<f4' for 'descr'");
 
   const char *code = descr + (strspn(descr, "<>=|") > 0);
+  header->swapped = descr[0] == (LITTLE_ENDIAN_HOST ? '>' : '<');
+  header->narrow_bytes = 0;
   for (int type = 0; type < SL_BYTES; type++) {
     if (type == SL_BF16 || strcmp(code, codes[type]) != 0) continue;
     header->type = (sl_type)type;
-    header->swapped = descr[0] == (LITTLE_ENDIAN_HOST ? '>' : '<');
+    return true;
+  }
+  if (p->widens && strlen(code) == 2 && strchr("iu", code[0]) && strchr("12", code[1])) {
+    header->type = code[0] == 'i' ? SL_I32 : SL_U32;
+    header->narrow_bytes = code[1] - '0';
     return true;
   }
   return log_error("%s holds %s ('%s'): %s", p->path, name_of_kind(code[0]), descr, remedy);
@@ -105,7 +112,7 @@ static bool parse_shape(parser *p, npy_header *header) {
   return true;
 }
 
-bool npy_header_parse(const char *text, const char *path, npy_header *header) {
+bool npy_header_parse(const char *text, const char *path, bool widens, npy_header *header) {
   static const struct {
     const char *key;
     bool (*parse)(parser *, npy_header *);
@@ -114,7 +121,7 @@ bool npy_header_parse(const char *text, const char *path, npy_header *header) {
   const char *keys = "the keys 'descr', 'fortran_order' and 'shape'";
 
   memset(header, 0, sizeof *header);
-  parser p = {text, path};
+  parser p = {text, path, widens};
   unsigned seen = 0;
   if (!take(&p, "{")) return malformed(&p, "a dictionary");
   while (!take(&p, "}")) {

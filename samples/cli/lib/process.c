@@ -1,19 +1,40 @@
 #include "samples/cli/lib/process.h"
 
+#include <errno.h>
+#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <unistd.h>
 
 static rendezvous job;
 
+/* Flushes, and turns success into failure if any output was lost. */
+static int with_output(int status) {
+  bool flushed = fflush(stdout) == 0;
+  if (status != STATUS_DONE || (flushed && !ferror(stdout))) return status;
+  log_error("cannot write to standard output: %s", flushed ? "a write failed" : strerror(errno));
+  return STATUS_FAILED;
+}
+
+/* It flushes first, since a launcher may end every process as soon as one has exited. */
 static void leave(int status, void *unused) {
   (void)unused;
-  (void)fflush(NULL); /* a launcher may end every process as soon as one has exited */
-  int agreed = rendezvous_leave(&job, status);
-  if (agreed != status) _exit(agreed);
+  int final = with_output(status);
+  if (process_rendezvous() != NULL) final = rendezvous_leave(&job, final);
+  if (final != status) _exit(final);
+}
+
+void process_guard_output(void) {
+  (void)signal(SIGPIPE, SIG_IGN);
+  (void)signal(SIGXFSZ, SIG_IGN);
+  if (on_exit(leave, NULL) == 0) return;
+  log_error("cannot set up the exit of the process");
+  exit(STATUS_FAILED);
 }
 
 void process_start(int argc, char **argv) {
+  process_guard_output();
   placement place;
   if (!launcher_read(argc, argv, &place)) exit(STATUS_BAD_INPUT);
   if (place.launcher == NULL) return;
@@ -24,13 +45,13 @@ void process_start(int argc, char **argv) {
     exit(STATUS_FAILED);
   }
   if (!rendezvous_open(&job, &place)) exit(job.status);
-  if (on_exit(leave, NULL) != 0 || (!process_leads() && !freopen("/dev/null", "w", stdout))) {
-    log_error("rank %d cannot set up its exit and its standard output", place.rank);
+  if (!process_leads() && !freopen("/dev/null", "w", stdout)) {
+    log_error("rank %d cannot set up its standard output", place.rank);
     exit(STATUS_FAILED);
   }
 }
 
-void process_start_alone(const char *why) {
+void process_refuse_launcher(const char *why) {
   placement place;
   if (!launcher_read(0, NULL, &place)) exit(STATUS_BAD_INPUT);
   if (place.launcher == NULL) return;

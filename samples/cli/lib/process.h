@@ -9,12 +9,16 @@
 extern "C" {
 #endif
 
-/* The first call of main. Under a launcher it joins the rendezvous, or logs the error and exits.
- * From then on only rank 0 has a standard output, and however they exit, all have one status. */
+/* The first call of main. It guards the output, and under a launcher it joins the rendezvous, or
+ * logs the error and exits. From then on only rank 0 has a standard output, and however they exit,
+ * all have one status. */
 void process_start(int argc, char **argv);
 
-/* The same for a program that must be the whole job: it refuses a launcher, and says why. */
-void process_start_alone(const char *why);
+/* A program that must be the whole job calls these instead. After the first, a write that fails
+ * raises no signal, and an exit with unwritten standard output is logged and is a failure. The
+ * second exits under a launcher, and says why. */
+void process_guard_output(void);
+void process_refuse_launcher(const char *why);
 
 /* Null without a launcher. */
 rendezvous *process_rendezvous(void);

@@ -146,7 +146,7 @@ static verdict hear_verdict(rendezvous *m, const char *purpose) {
 static verdict ask(rendezvous *m, const ballot *mine) {
   /* A verdict that came early says why rank 0 has hung up, and a send could then destroy it. */
   struct pollfd early = {m->socket[0], POLLIN, 0};
-  if (poll(&early, 1, 0) <= 0) (void)tcp_send(m->socket[0], mine, sizeof *mine, patience(m));
+  if (!tcp_poll(&early, 1, 0)) (void)tcp_send(m->socket[0], mine, sizeof *mine, patience(m));
   return hear_verdict(m, mine->purpose);
 }
 
@@ -208,7 +208,7 @@ static verdict overdue(const rendezvous *m) {
   bool stuck[SL_MAX_RANKS] = {0};
   for (int k = 0; k < m->place.ranks; k++) {
     struct pollfd sent = {m->socket[k], POLLIN, 0};
-    stuck[k] = k == m->place.rank || (k != 0 && sent.fd >= 0 && poll(&sent, 1, 0) == 0);
+    stuck[k] = k == m->place.rank || (k != 0 && sent.fd >= 0 && !tcp_poll(&sent, 1, 0));
   }
   verdict v = breakdown();
   name(&v, stuck, m->place.ranks);
@@ -218,15 +218,13 @@ static verdict overdue(const rendezvous *m) {
 
 static void *watch(void *argument) {
   rendezvous *m = argument;
-  int ranks = m->place.ranks, ready = 0;
+  int ranks = m->place.ranks;
   bool leads = m->place.rank == 0, gone[SL_MAX_RANKS] = {0};
   struct pollfd events[SL_MAX_RANKS + 1];
   for (int k = 0; k < ranks; k++) events[k] = (struct pollfd){m->socket[k], POLLRDHUP, 0};
   events[ranks] = (struct pollfd){m->wake, POLLIN, 0};
   /* Rank 0 gives up first, since it can name the others. */
-  int64_t deadline = tcp_deadline(m->place.timeout_ms + (leads ? 0 : 5000));
-  do ready = poll(events, (nfds_t)ranks + 1, tcp_left(deadline));
-  while (ready < 0 && errno == EINTR);
+  tcp_poll(events, ranks + 1, tcp_deadline(m->place.timeout_ms + (leads ? 0 : 5000)));
   if (events[ranks].revents != 0) return NULL;
 
   for (int k = 0; k < ranks; k++) gone[k] = events[k].revents != 0;

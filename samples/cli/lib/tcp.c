@@ -4,7 +4,6 @@
 #include <netdb.h>
 #include <netinet/in.h>
 #include <netinet/tcp.h>
-#include <poll.h>
 #include <stdio.h>
 #include <string.h>
 #include <time.h>
@@ -25,14 +24,22 @@ int tcp_left(int64_t deadline) {
   return left < 0 ? 0 : (int)left;
 }
 
+bool tcp_poll(struct pollfd *events, int count, int64_t deadline) {
+  int ready = 0;
+  do ready = poll(events, (nfds_t)count, tcp_left(deadline));
+  while (ready < 0 && errno == EINTR);
+  if (ready >= 0) return ready > 0;
+  const char *remedy = errno == EINVAL ? "; raise the limit on open files (ulimit -n)" : "";
+  log_error("poll failed: %s%s", strerror(errno), remedy);
+  (void)fflush(stdout);
+  _exit(STATUS_FAILED);
+}
+
 static bool await(int socket, short event, int ms) {
-  int64_t deadline = tcp_deadline(ms);
-  for (;;) {
-    struct pollfd wanted = {socket, event, 0};
-    int ready = poll(&wanted, 1, tcp_left(deadline));
-    if (ready == 0) errno = ETIMEDOUT;
-    if (ready >= 0 || errno != EINTR) return ready > 0;
-  }
+  struct pollfd wanted = {socket, event, 0};
+  if (tcp_poll(&wanted, 1, tcp_deadline(ms))) return true;
+  errno = ETIMEDOUT;
+  return false;
 }
 
 bool tcp_resolve(const char *host, int port, tcp_address *address) {

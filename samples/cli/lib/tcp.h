@@ -3,6 +3,7 @@
 #ifndef SAMPLES_CLI_LIB_TCP_H
 #define SAMPLES_CLI_LIB_TCP_H
 
+#include <poll.h>
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
@@ -16,6 +17,10 @@ typedef struct {
 /* The moment that is `ms` from now, and the milliseconds that are left until one, at least 0. */
 int64_t tcp_deadline(int ms);
 int tcp_left(int64_t deadline);
+
+/* Whether any event came before the deadline. A process that cannot poll can neither wait for its
+ * peers nor tell them why, so if poll fails this logs the cause and exits. */
+bool tcp_poll(struct pollfd *events, int count, int64_t deadline);
 
 /* Takes the host's first IPv4 address, or else its first. Logs a failure. */
 bool tcp_resolve(const char *host, int port, tcp_address *address);

@@ -19,6 +19,7 @@ __attribute__((format(printf, 3, 4))) static sl_status fail(team *t, sl_status s
 /* 2.28 works only with its own headers; a later library takes those from 2.29 up to its own. */
 static bool library_suits_headers(int library) {
   int headers = NCCL_VERSION_CODE;
+  if (library < 22807) return false; /* the oldest that the kit takes */
   return headers < 22900 ? library / 100 == headers / 100 : library >= headers;
 }
 
@@ -36,9 +37,16 @@ static sl_status check_library(team *t) {
   return SL_OK;
 }
 
-/* Whether NCCL can give each rank a GPU. */
+/* NCCL's own opt-in, from 2.30.3, lets ranks share a GPU. Its kernels must all be resident too,
+ * which limits them to a few. */
+static bool may_share_a_gpu(int ranks) {
+  const char *enable = getenv("NCCL_MULTI_RANK_GPU_ENABLE");
+  return enable != NULL && strcmp(enable, "1") == 0 && ranks <= 4;
+}
+
+/* Whether NCCL can give each rank a GPU, or a share of the first. */
 static sl_status check_nccl(team *t, int ranks, int gpus) {
-  if (ranks <= gpus) return check_library(t);
+  if (ranks <= gpus || may_share_a_gpu(ranks)) return check_library(t);
   return fail(t, SL_UNSUPPORTED, "NCCL needs a GPU for each of %d ranks, and this machine has %d",
               ranks, gpus);
 }
@@ -50,16 +58,18 @@ static sl_status count_gpus(team *t, const char *remedy, int *gpus) {
               result == cudaSuccess ? "CUDA found none" : cudaGetErrorString(result), remedy);
 }
 
-/* Settles t->kind. */
+/* Settles t->kind and t->sharers. */
 static sl_status choose(team *t, int ranks, team_kind kind) {
   int gpus = 0;
   if (count_gpus(t, "run under //tests/sim", &gpus) != SL_OK) return SL_UNSUPPORTED;
   if (kind != TEAM_LOOPBACK) {
     t->kind = TEAM_NCCL;
+    t->sharers = ranks <= gpus ? 1 : ranks;
     sl_status status = check_nccl(t, ranks, gpus);
     if (status == SL_OK || kind == TEAM_NCCL) return status;
   }
   t->kind = TEAM_LOOPBACK;
+  t->sharers = ranks;
   if (ranks <= TEAM_MAX_LOOPBACK_RANKS) return SL_OK;
   char why_not_nccl[sizeof t->error];
   memcpy(why_not_nccl, t->error, sizeof why_not_nccl);
@@ -80,7 +90,7 @@ static sl_status start_rank(team *t, int rank, int device) {
 
 static sl_status start(team *t) {
   for (int r = 0; r < t->ranks; r++) {
-    sl_status status = start_rank(t, r, t->kind == TEAM_NCCL ? r : 0);
+    sl_status status = start_rank(t, r, t->sharers == 1 ? r : 0);
     if (status != SL_OK) return status;
   }
   if (t->kind == TEAM_LOOPBACK) return SL_OK;
@@ -88,8 +98,9 @@ static sl_status start(team *t) {
   ncclResult_t result = ncclCommInitAll(t->comm, t->ranks, t->device);
   if (result == ncclSuccess) return SL_OK;
   memset((void *)t->comm, 0, sizeof t->comm);
-  return fail(t, SL_NCCL_ERROR, "NCCL could not connect %d GPUs: %s (NCCL_DEBUG=WARN says more)",
-              t->ranks, ncclGetErrorString(result));
+  return fail(t, SL_NCCL_ERROR, "NCCL could not connect %d %s: %s (NCCL_DEBUG=WARN says more)",
+              t->ranks, t->sharers == 1 ? "GPUs" : "ranks on one GPU, which takes 2.30.3 or later",
+              ncclGetErrorString(result));
 }
 
 sl_status team_create(team *t, int ranks, team_kind kind) {
@@ -104,7 +115,6 @@ sl_status team_create(team *t, int ranks, team_kind kind) {
 
   t->error[0] = '\0';
   t->ranks = t->held = ranks;
-  t->sharers = t->kind == TEAM_NCCL ? 1 : ranks;
   status = start(t);
   if (status == SL_OK) {
     team_use(t, 0);
@@ -164,6 +174,16 @@ sl_status team_moe(team *t, const sl_moe_config *config, sl_owner *owners, sl_mo
                                                                    owners + first, moes + first)
                                           : sl_moe_loopback_create(t->ranks, config, owners, moes);
   return status == SL_OK ? SL_OK : fail(t, status, "%s", sl_last_error());
+}
+
+sl_status team_check_nodes(team *t, int nodes) {
+  int reach = t->kind == TEAM_NCCL ? ncclTeamLsa(t->comm[t->first]).nRanks : 0;
+  if (reach * nodes == t->ranks) return SL_OK;
+  char has[64] = "no GPU for each rank, or no NCCL";
+  if (reach != 0) (void)snprintf(has, sizeof has, "%d on each", reach);
+  return fail(t, SL_UNSUPPORTED,
+              "--nodes %d puts %d of the %d ranks on each node, and this machine has %s", nodes,
+              t->ranks / nodes, t->ranks, has);
 }
 
 bool team_holds(const team *t, int rank) { return rank >= t->first && rank < t->first + t->held; }

@@ -53,6 +53,10 @@ sl_status team_channel(team *t, const sl_config *config, sl_owner *owners);
 
 /* The same for routed tokens, and fills moes[r] too. */
 sl_status team_moe(team *t, const sl_moe_config *config, sl_owner *owners, sl_moe *moes);
+typedef sl_status (*team_moe_creator)(team *, const sl_moe_config *, sl_owner *, sl_moe *);
+
+/* Fails unless the team's ranks lie on so many nodes, as --nodes says. */
+sl_status team_check_nodes(team *t, int nodes);
 
 /* Whether this process drives the rank. The arrays of a team say nothing of any other. */
 bool team_holds(const team *t, int rank);

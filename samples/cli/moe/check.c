@@ -51,7 +51,8 @@ static bool check_output(const moe_job *job, int rank, size_t token, float *seen
     seen[i] = element_get(share->in, first + i, config->type);
   }
   if (config->fp8) moe_reference_fp8(seen, config->hidden);
-  moe_reference(config, seen, share->ids + slot, share->weights + slot, expected);
+  moe_reference(config, job->ranks, job->nodes, rank, seen, share->ids + slot,
+                share->weights + slot, expected);
   for (size_t i = 0; i < config->hidden; i++) {
     float got = element_get(share->out, first + i, config->type);
     float want = element_get(expected, i, config->type);

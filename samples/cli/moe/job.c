@@ -39,7 +39,7 @@ static bool read_array(const char *directory, const char *name, const char *axes
     return log_error("the path of %s in the directory of --in is too long", name);
   }
   int ranks = 0;
-  if (!npy_read(path, array)) return false;
+  if (!npy_read_widened(path, array)) return false;
   if (array->header.axes != 3) {
     return log_error("%s has %d axes, and needs 3: %s", path, array->header.axes, axes);
   }
@@ -77,7 +77,8 @@ static bool types_fit(const moe_options *options, const npy_array *tokens, const
         "tokens.npy holds float64, which the layer does not carry: add --dtype f32, f16 or bf16 "
         "to convert it, or save it as float32");
   }
-  return !holds_floats(ids) || log_error("ids.npy holds floats: save it as int32 or int64");
+  return !holds_floats(ids) ||
+         log_error("ids.npy holds floats: save it as integers, such as int32");
 }
 
 static bool count_experts(const npy_array *ids, sl_u32 *experts) {
@@ -195,6 +196,8 @@ static bool allocate_all(moe_job *job) {
 static exit_status load(const moe_options *options, moe_job *job, choices *files) {
   job->config.type = options->type;
   job->config.fp8 = options->fp8;
+  job->config.layout = options->layout;
+  job->config.returns = options->returns;
   job->config.experts = (sl_u32)options->experts;
   if (options->in == NULL) {
     plan_input(options, job);
@@ -207,6 +210,11 @@ static exit_status load(const moe_options *options, moe_job *job, choices *files
   }
 
   job->ranks = (int)job->file.header.shape[0];
+  job->nodes = (int)options->nodes;
+  if (job->ranks % job->nodes != 0) {
+    log_error("--nodes %d does not divide the %d ranks into equal nodes", job->nodes, job->ranks);
+    return STATUS_BAD_INPUT;
+  }
   job->tokens = job->file.header.shape[1];
   job->config.max_tokens = job->tokens == 0 ? 1 : (sl_u32)job->tokens;
   job->config.hidden = (sl_u32)job->file.header.shape[2];

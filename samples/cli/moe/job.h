@@ -25,7 +25,7 @@ typedef struct {
 
 typedef struct {
   sl_moe_config config;
-  int ranks;
+  int ranks, nodes;
   size_t tokens; /* on each rank, at most */
   size_t row_bytes;
   size_t steps;
@@ -48,7 +48,7 @@ void moe_job_start_step(moe_job *job, size_t step);
 bool moe_check(const moe_job *job);
 
 /* Prints the report on standard output. With --json the words go to standard error, and standard
- * output gets one object. Logs an error if it cannot write. */
+ * output gets one object. Logs a failure. */
 bool moe_report(const moe_options *options, const moe_job *job);
 
 /* Writes every rank's output in the type of the tokens' file. Logs a failure. */

@@ -1,7 +1,5 @@
 #include "samples/cli/moe/options.h"
 
-#include <sluice/moe_types.h>
-
 #include "samples/cli/lib/flags.h"
 #include "samples/cli/lib/log_error.h"
 #include "samples/cli/lib/process.h"
@@ -20,6 +18,9 @@ const char moe_usage[] =
     "  --dtype T      f32, f16 or bf16: convert to it on the way in, and back on the way out\n"
     "                 (default: the file's type, or bf16)\n"
     "  --fp8          send tokens as e4m3 with a scale for each 128 values\n"
+    "  --layout L     rank-major (default) or expert-major: how received rows lie\n"
+    "  --combine C    per-choice (default) or per-rank: what comes back for a token\n"
+    "  --nodes N      the ranks are on N nodes of equal size, which must be the machine's\n"
     "  --json         print the report as one JSON object\n"
     "\n"
     "Without --in:\n"
@@ -38,11 +39,13 @@ bool moe_options_parse(int argc, char **argv, moe_options *options) {
   flag json = {"--json", false, NULL}, help = {"--help", false, NULL};
   flag ranks = {"--ranks", true, NULL}, tokens = {"--tokens", true, NULL};
   flag hidden = {"--hidden", true, NULL}, top_k = {"--top-k", true, NULL};
-  flag steps = {"--steps", true, NULL};
-  flag *const known[] = {&in,    &out,    &dtype,  &experts, &fp8,   &json, &help,
-                         &ranks, &tokens, &hidden, &top_k,   &steps, NULL};
+  flag steps = {"--steps", true, NULL}, layout = {"--layout", true, NULL};
+  flag combine = {"--combine", true, NULL}, nodes = {"--nodes", true, NULL};
+  flag *const known[] = {&in,     &out,    &dtype, &experts, &fp8,    &json,    &help,  &ranks,
+                         &tokens, &hidden, &top_k, &steps,   &layout, &combine, &nodes, NULL};
 
   *options = (moe_options){.experts = 256,
+                           .nodes = 1,
                            .ranks = process_ranks(8),
                            .tokens = 4,
                            .hidden = 2048,
@@ -64,15 +67,20 @@ bool moe_options_parse(int argc, char **argv, moe_options *options) {
   options->fp8 = fp8.text != NULL;
   options->has_type = dtype.text != NULL;
   options->has_experts = experts.text != NULL;
-  int type = SL_BF16; /* the choices are in the order of the enum */
+  int type = SL_BF16, order = 0, returns = 0; /* the choices are in the order of the enums */
   bool ok = flag_choice(&dtype, "f32|f16|bf16", &type) &&
+            flag_choice(&layout, "rank-major|expert-major", &order) &&
+            flag_choice(&combine, "per-choice|per-rank", &returns) &&
             flag_integer(&experts, 1, SL_MOE_MAX_EXPERTS, &options->experts) &&
+            flag_integer(&nodes, 1, SL_MAX_NODES, &options->nodes) &&
             flag_integer(&ranks, 1, SL_MAX_RANKS, &options->ranks) &&
             flag_integer(&tokens, 0, SL_MOE_MAX_TOKENS, &options->tokens) &&
             flag_integer(&hidden, 1, SL_MOE_MAX_HIDDEN, &options->hidden) &&
             flag_integer(&top_k, 1, SL_MOE_MAX_TOP_K, &options->top_k) &&
             flag_integer(&steps, 1, MAX_STEPS, &options->steps);
   options->type = (sl_type)type;
+  options->layout = (sl_moe_layout)order;
+  options->returns = (sl_moe_returns)returns;
   if (!ok || options->top_k <= options->experts) return ok;
   options->top_k = options->experts;
   return top_k.text == NULL ||

@@ -2,7 +2,7 @@
 #ifndef SAMPLES_CLI_MOE_OPTIONS_H
 #define SAMPLES_CLI_MOE_OPTIONS_H
 
-#include <sluice/types.h>
+#include <sluice/moe_types.h>
 #include <stdbool.h>
 #include <stddef.h>
 
@@ -15,8 +15,10 @@ typedef struct {
   const char *in, *out; /* or null */
   bool has_type;
   sl_type type;
+  sl_moe_layout layout;
+  sl_moe_returns returns;
   bool has_experts;
-  size_t experts;
+  size_t experts, nodes;
   size_t ranks, tokens, hidden, top_k, steps; /* of the sample's own data */
 } moe_options;
 

@@ -12,9 +12,10 @@ extern "C" {
 void moe_reference_fp8(float *row, size_t hidden);
 
 /* Fills out, a row of config->type, from the values that the experts see and the token's choices.
- * Each expert's result is rounded to the type, and so is the sum. */
-void moe_reference(const sl_moe_config *config, const float *row, const int *ids,
-                   const float *weights, void *out);
+ * Each expert's result is rounded to the type, and so are the sum and in SL_PER_RANK each rank's,
+ * and each node's but that of the token's own rank, `home`. */
+void moe_reference(const sl_moe_config *config, int ranks, int nodes, int home, const float *row,
+                   const int *ids, const float *weights, void *out);
 
 #ifdef __cplusplus
 }

@@ -1,7 +1,5 @@
 /* What the MoE sample prints. */
-#include <errno.h>
 #include <stdio.h>
-#include <string.h>
 
 #include "samples/cli/moe/job.h"
 
@@ -29,6 +27,9 @@ static void print_words(FILE *to, const moe_options *options, const moe_job *job
   (void)fprintf(to, "buffer       %s; %.2f MiB symmetric and %.2f MiB local on each rank\n",
                 job->loopback ? "loopback on one GPU" : "NCCL with a GPU per rank",
                 (double)bytes.symmetric / MIB, (double)bytes.local / MIB);
+  if (job->nodes > 1)
+    (void)fprintf(to, "nodes        %d of %d ranks, joined by GIN\n", job->nodes,
+                  job->ranks / job->nodes);
   (void)fprintf(to, "experts      top-%u of %u; rows: %u in all, and %u for the busiest, %u\n",
                 config->top_k, config->experts, rows, job->rows_per_expert[busiest], busiest);
   (void)fprintf(to, "invalid ids  %llu\n", invalid_ids(job));
@@ -51,11 +52,10 @@ static void print_json(const moe_job *job, sl_moe_memory bytes) {
 
 bool moe_report(const moe_options *options, const moe_job *job) {
   sl_moe_memory bytes = {0, 0};
-  if (sl_moe_bytes(&job->config, job->ranks, &bytes) != SL_OK) {
+  if (sl_net_moe_bytes(&job->config, job->nodes, job->ranks / job->nodes, &bytes) != SL_OK) {
     return log_error("%s", sl_last_error());
   }
   print_words(options->json ? stderr : stdout, options, job, bytes);
   if (options->json) print_json(job, bytes);
-  return (fflush(stdout) == 0 && !ferror(stdout)) ||
-         log_error("cannot write the report: %s", strerror(errno));
+  return true;
 }

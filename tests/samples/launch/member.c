@@ -10,6 +10,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/random.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
 #include "samples/cli/lib/process.h"
@@ -19,6 +20,11 @@ enum { BLOCK_BYTES = 5 << 20 }; /* more than a socket's buffers hold */
 static bool acts(const char *how) {
   const char *act = getenv("ACT");
   return act != NULL && strcmp(act, how) == 0;
+}
+
+/* poll refuses more entries than a process may have files. */
+static void limit_files(rlim_t files) {
+  (void)setrlimit(RLIMIT_NOFILE, &(struct rlimit){files, files});
 }
 
 static int where(int argc, char **argv) {
@@ -57,12 +63,18 @@ static bool save(const char *directory, const placement *p, const ncclUniqueId *
 int main(int argc, char **argv) {
   if (argc < 2) return STATUS_BAD_INPUT;
   if (strcmp(argv[1], "--where") == 0) return where(argc, argv);
+  if (acts("no poll at the start")) limit_files(64);
   process_start(argc, argv);
   rendezvous *m = process_rendezvous();
   if (m == NULL || acts("refuse")) return STATUS_BAD_INPUT;
   if (acts("die")) (void)raise(SIGKILL);
   if (acts("stall")) (void)getchar();
-  if (acts("stuck")) {
+  if (acts("no poll in a round")) limit_files(0);
+  if (acts("no poll in the watch")) {
+    (void)close(STDOUT_FILENO); /* for the watcher's own file */
+    limit_files(2);
+  }
+  if (acts("stuck") || acts("no poll in the watch")) {
     rendezvous_watch(m, "connect");
     (void)getchar();
     rendezvous_unwatch(m);

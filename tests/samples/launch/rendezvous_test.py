@@ -147,6 +147,24 @@ class Mishaps(JobTest):
                 for member in members:
                     self.finish(member, 1, f"rank {dead} went away before the job could connect")
 
+    def test_a_failed_poll_is_reported_as_that_and_at_once(self):
+        cause = "error: poll failed: Invalid argument"
+        self.finish(self.member(0, ACT="no poll at the start"), 1, cause)
+        for act in ("no poll in a round", "no poll in the watch"):
+            for culprit in (0, 1):
+                with self.subTest(act, culprit=culprit):
+                    failing = self.member(culprit, 2, ACT=act)
+                    other = self.member(1 - culprit, 2, ACT="stuck")
+                    self.finish(failing, 1, cause)
+                    self.finish(other, 1, f"rank {culprit} went away")
+
+    def test_a_report_that_cannot_be_written_fails_every_rank(self):
+        leader = self.member(0, 2)
+        leader.stdout.close()
+        self.finish(self.member(1, 2), 1, "rank 0 failed")
+        self.assertEqual(leader.wait(TIMEOUT_S), 1)
+        self.assertIn("cannot write to standard output: Broken pipe", leader.stderr.read())
+
     def test_every_wait_ends_and_names_who_did_not_come(self):
         cases = []
 

@@ -64,6 +64,12 @@ class ThreadForEachRank(JobTest):
                 self.assertIn("match the host's reference", report)
                 self.assertIn("280 of 280", report)
 
+    def test_moe_crosses_nodes(self):
+        flags = ["--nodes", 2, "--hidden", 40, "--experts", 9]
+        report = "\n".join(self.run_ranks("moe", 4, flags, ["--gpus", 4, "--nodes", 2]))
+        self.assertIn("2 of 2 ranks, joined by GIN", report)
+        self.assertIn("bit for bit in 3 steps", report)
+
     def test_a_gpu_that_dies_fails_every_rank_and_leaves_no_file(self):
         machine = ["--gpus", 3, "--die", 1, "--at", 0]
         flags = ["--count", 8, "--out", "y.npy"]
