@@ -14,7 +14,7 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        stage: [test, lint]
+        stage: [test, python, lint]
     runs-on: ubuntu-24.04
     timeout-minutes: 90
     steps:

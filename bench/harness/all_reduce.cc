@@ -85,6 +85,8 @@ class AllReduce : public Call {
       if (contender_.family == Family::kBare) {
         harness_.Launch(r, kernel_, grid_,
                         BareSlotsOf(channels_[r], contender_.Is(kUsesMulticast), epoch_), job);
+      } else if (contender_.Is(kLoops)) {
+        harness_.Launch(r, kernel_, grid_, channels_[r], job, Repeats());
       } else if (channels_ != nullptr) {
         harness_.Launch(r, kernel_, grid_, channels_[r], job);
       } else {
@@ -92,6 +94,11 @@ class AllReduce : public Call {
       }
     }
     epoch_++;
+  }
+
+  unsigned Repeats() const override {
+    if (!contender_.Is(kLoops)) return 1;
+    return harness_.simulated() ? 3 : 32;
   }
 
   size_t CountWrong(size_t runs) override {
@@ -162,6 +169,7 @@ const std::vector<Contender> &Contenders() {
       {"tiled_two_shot", kTiles, SL_SENTINEL, 16, kTiled, SL_FORM_TWO_SHOT},
       {"tiled_router", kTiles, SL_SENTINEL, 16, kTiled | kMasks, SL_FORM_ONE_SHOT},
       {"tiled_telemetry", kTiles, SL_SENTINEL, 16, kTiled | kHasTelemetry, SL_FORM_TWO_SHOT},
+      {"tiled_loop", kTiles, SL_SENTINEL, 16, kTiled | kLoops, SL_FORM_ONE_SHOT},
       {"bare", kBare, SL_SENTINEL, 4, 0, SL_FORM_ONE_SHOT},
       {"bare_mc", kBare, SL_SENTINEL, 4, kNeedsMulticast, SL_FORM_ONE_SHOT},
       {"ll8", kRounds, SL_LL8, 8, 0},
@@ -194,7 +202,8 @@ const std::vector<Contender> &Contenders() {
 const std::vector<Kernel> &Kernels() {
   static const std::vector<Kernel> kernels = [] {
     std::vector<Kernel> all;
-    for (const auto &list : {TiledKernels(), RoundKernels(), SweepKernels(), NcclKernels()}) {
+    for (const auto &list :
+         {TiledKernels(), LoopKernels(), RoundKernels(), SweepKernels(), NcclKernels()}) {
       all.insert(all.end(), list.begin(), list.end());
     }
     return all;

@@ -19,6 +19,7 @@ enum Trait : unsigned {
   kMasks = 8,
   kHasTelemetry = 16 | kMasks,
   kAddsInAnyOrder = 32,
+  kLoops = 64,  // a launch runs it many times
 };
 
 struct Contender {

@@ -23,6 +23,9 @@ class Call {
   // The wrong values over all ranks, after it has been run `runs` times since Prepare.
   virtual size_t CountWrong(size_t runs) = 0;
 
+  // The operations that one Enqueue runs, in one launch.
+  virtual unsigned Repeats() const { return 1; }
+
   // Whether it queues anything on that rank.
   virtual bool Involves(int /*rank*/) const { return true; }
 };

@@ -40,6 +40,7 @@ class Harness {
   int ranks() const { return team_.ranks; }
   size_t most_bytes() const { return most_bytes_; }
   bool loopback() const { return team_.kind == TEAM_LOOPBACK; }
+  bool shares_a_gpu() const { return team_.sharers > 1; }  // in loopback, or by NCCL's opt-in
   bool multicast() const { return multicast_; }
   const std::string &device_name() const { return device_name_; }
   bool simulated() const { return simulated_; }

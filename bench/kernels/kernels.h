@@ -52,6 +52,7 @@ std::vector<Kernel> RoundKernels();
 std::vector<Kernel> SweepKernels();
 std::vector<Kernel> TiledKernels();
 std::vector<Kernel> NcclKernels();
+std::vector<Kernel> LoopKernels();  // with a third parameter: how many times to sum
 
 }  // namespace bench
 

@@ -9,6 +9,12 @@ namespace {
 constexpr sl_u64 kPatienceNs = 5000000000;
 constexpr unsigned kPollsPerCheck = 256;
 
+__device__ __forceinline__ sl_u64 Now() {
+  sl_u64 now = 0;
+  asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(now));
+  return now;
+}
+
 // Returns whether the word took the value in time. A prompt wait never reads the clock.
 __device__ __forceinline__ bool Await(const volatile unsigned *word, unsigned value) {
   sl_u64 since = 0;
@@ -17,8 +23,7 @@ __device__ __forceinline__ bool Await(const volatile unsigned *word, unsigned va
     for (unsigned polls = 0; polls < kPollsPerCheck; polls++) {
       if (*word == value) return true;
     }
-    sl_u64 now = 0;
-    asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(now));
+    sl_u64 now = Now();
     if (since == 0 || now < since) since = now;
     if (now - since > kPatienceNs) return false;
   }
@@ -56,6 +61,17 @@ __global__ void PingPong(char *own, char *peer, unsigned bounces, bool serves) {
   *Line(own, kBounceLines) = before + bounces;
 }
 
+// Spins for so long, and keeps the smallest step that the clock has taken.
+__global__ void Delay(sl_u64 nanoseconds, sl_u64 *step) {
+  sl_u64 start = Now(), least = ~0ULL;
+  for (sl_u64 last = start; last - start < nanoseconds;) {
+    sl_u64 now = Now();
+    if (now > last) least = min(least, now - last);
+    last = now;
+  }
+  *step = least;
+}
+
 __global__ void Copy(const sl_pack *in, sl_pack *out) {
   unsigned i = blockIdx.x * blockDim.x + threadIdx.x;
   out[i] = in[i];
@@ -71,8 +87,8 @@ __global__ void Accumulate(const sl_pack *sum, const sl_pack *in, sl_pack *out, 
 }  // namespace
 
 ProbeKernels Probes() {
-  return {EntryOf(Empty),    EntryOf(Start), EntryOf(Chase),
-          EntryOf(PingPong), EntryOf(Copy),  EntryOf(Accumulate)};
+  return {EntryOf(Empty), EntryOf(Start), EntryOf(Chase),     EntryOf(PingPong),
+          EntryOf(Delay), EntryOf(Copy),  EntryOf(Accumulate)};
 }
 
 }  // namespace bench

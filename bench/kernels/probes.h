@@ -21,6 +21,7 @@ struct ProbeKernels {
   const void *start;       // sl_channel, StartSignal *, unsigned ticket
   const void *chase;       // const void *first, unsigned steps, const void **last
   const void *ping_pong;   // char *own, char *peer, unsigned bounces, bool serves
+  const void *delay;       // sl_u64 nanoseconds, sl_u64 *step
   const void *copy;        // const sl_pack *in, sl_pack *out
   const void *accumulate;  // const sl_pack *sum, const sl_pack *in, sl_pack *out, float limit
 };

@@ -27,7 +27,7 @@ struct Case {
 std::vector<std::string> Names() {
   std::vector<std::string> names;
   for (const Contender &contender : Contenders()) names.emplace_back(contender.name);
-  names.insert(names.end(), {"norm_fused", "norm_unfused", "moe", "local"});
+  names.insert(names.end(), {"norm_fused", "norm_unfused", "moe", "local", "late"});
   return names;
 }
 
@@ -66,6 +66,12 @@ void AddLayers(const Options &options, Harness &harness, std::vector<Case> *case
   if (Wants(options, "moe")) cases->push_back({"moe", Family::kMoe, make, taken});
 }
 
+bool WriteTable(const Options &options, const Results &results) {
+  std::string text = Markdown(results);
+  return options.table.empty() ||
+         output_file_write(options.table.c_str(), text.data(), text.size(), "", 0);
+}
+
 // The contenders take turns at each size, so that a drifting clock changes their ratios least.
 // Standard error shows whose turn it is, and thus whose a fault is.
 void Sweep(const Options &options, const std::vector<Case> &cases, Harness &harness, Timer &timer,
@@ -80,10 +86,16 @@ void Sweep(const Options &options, const std::vector<Case> &cases, Harness &harn
       (void)std::fprintf(stderr, "%s ", cases[e].name.c_str());
       Outcome outcome = timer.Measure(*call, results->calls);
       results->rows.push_back({cases[e].name, cases[e].family, bytes,
-                               Summarize(outcome.microseconds), empty, outcome.wrong});
+                               Summarize(outcome.microseconds), empty / call->Repeats(),
+                               outcome.wrong});
+      if (!outcome.held) {
+        results->notes.push_back(cases[e].name + " at " + SizeName(bytes) +
+                                 " blocked in cudaGraphLaunch, so its time includes the launch");
+      }
       runs[e]++;
     }
     (void)std::fputc('\n', stderr);
+    (void)WriteTable(options, *results);  // for a run that is cut short; Main checks the last one
   }
   for (size_t e = 0; e < cases.size(); e++) {
     if (runs[e] == options.sizes.size()) continue;
@@ -91,11 +103,17 @@ void Sweep(const Options &options, const std::vector<Case> &cases, Harness &harn
   }
 }
 
+Basis BasisOf(const Harness &harness) {
+  if (harness.simulated()) return Basis::kSimulated;
+  if (harness.loopback()) return Basis::kLoopback;
+  return harness.shares_a_gpu() ? Basis::kSharedGpu : Basis::kAcrossGpus;
+}
+
 Results Run(const Options &options, Harness &harness, const Symmetric &memory) {
   bool simulated = harness.simulated();
   Results results;
   results.device = harness.device_name();
-  if (!simulated) results.basis = harness.loopback() ? Basis::kLoopback : Basis::kAcrossGpus;
+  results.basis = BasisOf(harness);
   results.ranks = harness.ranks();
   results.multicast = harness.multicast();
   results.calls = options.calls.value_or(simulated ? 1 : 100);
@@ -108,6 +126,7 @@ Results Run(const Options &options, Harness &harness, const Symmetric &memory) {
 
   results.floor = MeasureFloor(harness, memory, timer);
   Sweep(options, cases, harness, timer, &results);
+  if (Wants(options, "late")) results.waiting = MeasureWaiting(harness, memory, timer);
   if (Wants(options, "local")) results.streaming = MeasureStreaming(harness, timer);
   return results;
 }
@@ -136,7 +155,8 @@ exit_status Main(int argc, char **argv) {
   if (options.help) {
     return std::fputs(Usage(Names()).c_str(), stdout) < 0 ? STATUS_FAILED : STATUS_DONE;
   }
-  if (!Writable(options.json) || !Writable(options.plot)) return STATUS_BAD_INPUT;
+  if (!Writable(options.json) || !Writable(options.table) || !Writable(options.plot))
+    return STATUS_BAD_INPUT;
 
   (void)setenv("CUDA_DEVICE_MAX_CONNECTIONS", "32", 1);  // CUDA starts before team_create sets it
   int ranks = options.ranks ? static_cast<int>(*options.ranks) : DefaultRanks();
@@ -154,6 +174,7 @@ exit_status Main(int argc, char **argv) {
   }
 
   bool ok = std::fputs(Text(results).c_str(), stdout) >= 0 && std::fflush(stdout) == 0;
+  ok &= WriteTable(options, results);
   std::string json = Json(results);
   bool saved = false;
   if (!options.json.empty()) {
@@ -161,7 +182,9 @@ exit_status Main(int argc, char **argv) {
     ok &= saved;
   }
   if (!options.plot.empty()) ok &= WritePlot(options.plot, json, saved);
-  if (results.rows.empty() && !Wants(options, "local")) ok = log_error("no contender could run");
+  if (results.rows.empty() && !Wants(options, "local") && !Wants(options, "late")) {
+    ok = log_error("no contender could run");
+  }
   for (const Row &row : results.rows) {
     if (row.wrong == 0) continue;
     ok = log_error("%s got %zu values wrong at %zu bytes", row.name.c_str(), row.wrong, row.bytes);

@@ -71,7 +71,7 @@ class Norm : public Layer {
     work.kernel = fused ? kernels_.one_shot : KernelOf("tiled_one_shot", harness.ranks())->entry;
     work.two_shot_kernel =
         fused ? kernels_.two_shot : KernelOf("tiled_two_shot", harness.ranks())->entry;
-    if (!fused && harness.loopback()) work.sharers++;  // leaves room for the norm's blocks
+    if (!fused && harness.shares_a_gpu()) work.sharers++;  // leaves room for the norm's blocks
     plan_ = harness.Plan(work, tokens * kTokenBytes);
     harness.Resident(kernels_.norm, {1, kPacks});
     for (int r = 0; r < harness.ranks(); r++) {

@@ -5,6 +5,7 @@
 #include <functional>
 #include <string>
 
+#include "bench/harness/all_reduce.h"
 #include "bench/kernels/kernels.h"
 #include "samples/cli/lib/require.h"
 
@@ -144,6 +145,33 @@ Streaming MeasureStreaming(Harness &harness, Timer &timer) {
   Figure copy = Bandwidth(harness, timer, kMemcpy);
   copy = std::max(copy, Bandwidth(harness, timer, kCopyKernel));
   return {copy, Bandwidth(harness, timer, kAccumulate)};
+}
+
+// The delay is long enough for every waiting thread to be reading the abort word in host memory. A
+// graph has one call, since a rank that woke slowly would catch up during the next delay.
+Waiting MeasureWaiting(Harness &harness, const Symmetric &memory, Timer &timer) {
+  const sl_u64 nanoseconds = harness.simulated() ? 1000 : kLateMs * sl_u64{1000000};
+  const int late = 0;
+  const Contender &tiled = Contenders().front();
+  std::unique_ptr<Call> sum = MakeAllReduce(
+      harness, memory, tiled, BestKernel(tiled, harness.ranks()), harness.most_bytes());
+  DeviceMemory step = harness.Allocate(late, sizeof(sl_u64));
+  harness.Resident(Probes().delay, {1, 1});
+  auto delay = [&] { harness.Launch(late, Probes().delay, {1, 1}, nanoseconds, step.get()); };
+
+  Probe alone(late + 1), both(harness.ranks());
+  alone.enqueue = delay;
+  both.prepare = [&](bool corrupt) { sum->Prepare(corrupt); };
+  both.enqueue = [&] { delay(), sum->Enqueue(); };
+  both.count_wrong = [&](size_t runs) { return sum->CountWrong(runs); };
+
+  Waiting waiting{harness.most_bytes()};
+  waiting.prompt = MedianOf(timer, *sum, ProbeCalls(harness), "the sum with no rank late");
+  waiting.late = MedianOf(timer, both, 1, "the sum with a late rank");
+  waiting.late -= MedianOf(timer, alone, 1, "the delay");
+  auto least = static_cast<Figure>(harness.Download<sl_u64>(late, step.get(), 1)[0]);
+  waiting.clock_step_ns = harness.simulated() ? kNotMeasured : least;
+  return waiting;
 }
 
 }  // namespace bench

@@ -91,6 +91,7 @@ std::string Usage(const std::vector<std::string> &names) {
       "  -d, --datatype float    the only value: each contender has its own type\n"
       "  -o, --op sum            the only operation\n"
       "  -J, --output_file FILE  writes the results as JSON\n"
+      "  --table FILE            writes them as a Markdown table, again after each size\n"
       "  --plot FILE             draws them as an SVG, with the matplotlib of $SLUICE_PYTHON\n"
       "                          or python3\n"
       "  --only NAME,...         what to run (default: all but atomic):";
@@ -100,9 +101,9 @@ std::string Usage(const std::vector<std::string> &names) {
 
 bool ParseOptions(int argc, char **argv, const std::vector<std::string> &names, Options *options) {
   flag plot = {"--plot", true, nullptr}, only = {"--only", true, nullptr};
-  flag help = {"--help", false, nullptr};
+  flag table = {"--table", true, nullptr}, help = {"--help", false, nullptr};
   std::map<std::string, flag> flags;
-  std::vector<flag *> known = {&plot, &only, &help};
+  std::vector<flag *> known = {&plot, &table, &only, &help};
   for (const auto &pair : kAliases) {
     for (const char *name : pair) known.push_back(&(flags[name] = {name, true, nullptr}));
   }
@@ -114,6 +115,7 @@ bool ParseOptions(int argc, char **argv, const std::vector<std::string> &names, 
 
   options->help = help.text != nullptr;
   if (flags["-J"].text != nullptr) options->json = flags["-J"].text;
+  if (table.text != nullptr) options->table = table.text;
   if (plot.text != nullptr) options->plot = plot.text;
   int choice = 0;
   return Sizes(&flags["-b"], &flags["-e"], &flags["-i"], &flags["-f"], &options->sizes) &&

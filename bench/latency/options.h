@@ -14,7 +14,7 @@ struct Options {
   std::vector<size_t> sizes;  // rising, and never empty
   std::optional<size_t> ranks, calls, warm_ups, replays;
   std::vector<std::string> only;
-  std::string json, plot;
+  std::string json, table, plot;
   bool help = false;
 };
 

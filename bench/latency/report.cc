@@ -1,8 +1,10 @@
 #include "bench/latency/report.h"
 
+#include <algorithm>
 #include <cmath>
 #include <cstdarg>
 #include <cstdio>
+#include <functional>
 #include <nlohmann/json.hpp>
 
 namespace bench {
@@ -10,6 +12,7 @@ namespace {
 
 const char *BasisName(Basis basis) {
   if (basis == Basis::kSimulated) return "simulated";
+  if (basis == Basis::kSharedGpu) return "measured over NCCL on one GPU";
   return basis == Basis::kLoopback ? "measured in loopback" : "measured across GPUs";
 }
 
@@ -70,37 +73,74 @@ std::string Sentence(const Crossover &c) {
          SizeName(c.largest);
 }
 
-std::string Method(const Results &results) {
-  const Floor &floor = results.floor;
-  return Format(
-      "# time: the median of %zu replays of a graph of %zu calls, for one call on the slowest "
-      "rank, less an empty kernel\n"
-      "# floor: %s us = 2 L2 round trips of %s us + a remote store of %s us\n",
-      results.replays, results.calls, Decimal(floor.AllReduce()).c_str(),
-      Decimal(floor.round_trip).c_str(), Decimal(floor.RemoteStore()).c_str());
-}
+using Lines = std::vector<std::string>;
 
-std::string Findings(const Results &results) {
-  std::string text = "#\n";
-  if (std::isfinite(results.streaming.copy)) {
-    text += Format("# local: a copy moves %.0f GB/s, and masked accumulation %.0f GB/s\n",
-                   results.streaming.copy, results.streaming.masked);
-  }
-  for (const Crossover &crossover : Crossovers(results)) {
-    text += "# crossover: " + Sentence(crossover) + "\n";
-  }
-  for (const Target &target : Targets(results)) {
-    std::string verdict = Decimal(target.value) + (target.Met() ? ", met" : ", missed");
-    text += Format("# target: %s, at %s %.2f: %s\n", target.what.c_str(),
-                   target.at_least ? "least" : "most", target.goal,
-                   std::isnan(target.value) ? "not measured" : verdict.c_str());
-  }
+std::string Joined(const char *prefix, const Lines &lines) {
+  std::string text;
+  for (const std::string &line : lines) text += prefix + line + "\n";
   return text;
 }
 
+// How to read the figures.
+Lines Method(const Results &results) {
+  if (results.basis == Basis::kSimulated) return {"results are checked, and nothing is timed"};
+  const Floor &floor = results.floor;
+  return {Format("time: the median of %zu replays of a graph of %zu calls, for one call on the "
+                 "slowest rank, less an empty kernel",
+                 results.replays, results.calls),
+          Format("floor: %s us = 2 L2 round trips of %s us + a remote store of %s us",
+                 Decimal(floor.AllReduce()).c_str(), Decimal(floor.round_trip).c_str(),
+                 Decimal(floor.RemoteStore()).c_str())};
+}
+
+Lines Findings(const Results &results) {
+  Lines lines;
+  if (results.basis == Basis::kSimulated) return lines;
+  if (std::isfinite(results.streaming.copy)) {
+    lines.push_back(Format("local: a copy moves %.0f GB/s, and masked accumulation %.0f GB/s",
+                           results.streaming.copy, results.streaming.masked));
+  }
+  if (const Waiting &waiting = results.waiting; std::isfinite(waiting.late)) {
+    lines.push_back(
+        Format("late: tiled at %s ends %.1f us after a rank that is %d ms late starts, "
+               "and takes %.1f us with none late",
+               SizeName(waiting.bytes).c_str(), waiting.late, kLateMs, waiting.prompt));
+    lines.push_back(Format("clock: %%globaltimer steps by %.0f ns", waiting.clock_step_ns));
+  }
+  for (const Crossover &crossover : Crossovers(results)) {
+    lines.push_back("crossover: " + Sentence(crossover));
+  }
+  for (const Target &target : Targets(results)) {
+    std::string verdict = Decimal(target.value) + (target.Met() ? ", met" : ", missed");
+    lines.push_back(Format("target: %s, at %s %.2f: %s", target.what.c_str(),
+                           target.at_least ? "least" : "most", target.goal,
+                           std::isnan(target.value) ? "not measured" : verdict.c_str()));
+  }
+  return lines;
+}
+
+constexpr std::pair<Family, const char *> kBaselines[] = {{Family::kBare, "hand-written"},
+                                                          {Family::kLlSession, "LL session"},
+                                                          {Family::kBarrier, "barrier kernel"},
+                                                          {Family::kNccl, "`ncclAllReduce`"}};
+
 bool IsBaseline(Family family) {
-  return family == Family::kBare || family == Family::kLlSession || family == Family::kBarrier ||
-         family == Family::kNccl;
+  return std::any_of(std::begin(kBaselines), std::end(kBaselines),
+                     [&](const auto &baseline) { return baseline.first == family; });
+}
+
+// The fastest of the chosen rows of that size, unless one of them is wrong.
+std::string Cell(const Results &results, size_t bytes,
+                 const std::function<bool(const Row &)> &chosen) {
+  const Row *best = nullptr;
+  for (const Row &row : results.rows) {
+    if (row.bytes != bytes || !chosen(row)) continue;
+    if (row.wrong != 0) return "**wrong**";
+    if (best == nullptr || row.Latency() < best->Latency()) best = &row;
+  }
+  if (best == nullptr) return "-";
+  if (results.basis == Basis::kSimulated) return "right";
+  return Format("%.2f (%.2f)", best->Latency(), best->raw.median);
 }
 
 std::string Caption(const Results &results) {
@@ -129,12 +169,42 @@ std::string SizeName(size_t bytes) {
 }
 
 std::string Text(const Results &results) {
-  bool timed = results.basis != Basis::kSimulated;
   std::string text = "# " + Caption(results) + "\n";
-  text += timed ? Method(results) : "# results are checked, and nothing is timed\n";
-  for (const std::string &note : results.notes) text += "# " + note + "\n";
+  text += Joined("# ", Method(results)) + Joined("# ", results.notes);
   for (const std::string &name : results.Names()) text += Table(results, name);
-  return timed ? text + Findings(results) : text;
+  Lines findings = Findings(results);
+  return findings.empty() ? text : text + "#\n" + Joined("# ", findings);
+}
+
+std::string Markdown(const Results &results) {
+  const std::vector<size_t> sizes = results.Sizes();
+  Lines lines = {"| Size |", "|---|"};
+  for (size_t bytes : sizes) lines.push_back("| " + SizeName(bytes) + " |");
+  auto add = [&](const std::string &heading, const std::function<std::string(size_t)> &cell) {
+    lines[0] += " " + heading + " |";
+    lines[1] += "---|";
+    for (size_t s = 0; s < sizes.size(); s++) lines[2 + s] += " " + cell(sizes[s]) + " |";
+  };
+  auto add_best = [&](const std::string &heading, const std::function<bool(const Row &)> &chosen) {
+    if (std::none_of(results.rows.begin(), results.rows.end(), chosen)) return;
+    add(heading, [&](size_t bytes) { return Cell(results, bytes, chosen); });
+  };
+
+  for (const std::string &name : results.Names()) {
+    add_best("`" + name + "`",
+             [&](const Row &row) { return row.name == name && !IsBaseline(row.family); });
+  }
+  Figure floor = results.floor.AllReduce();
+  add("floor", [&](size_t) { return std::isfinite(floor) ? Format("%.2f", floor) : "-"; });
+  for (const auto &baseline : kBaselines) {
+    add_best(baseline.second, [&](const Row &row) { return row.family == baseline.first; });
+  }
+
+  std::string what = "Microseconds, with the raw time in brackets, ";
+  if (results.basis == Basis::kSimulated) what = "Results, ";
+  return what + Caption(results) + ".\n\n" + Joined("", lines) + "\n" +
+         Joined("- ", Method(results)) + Joined("- ", Findings(results)) +
+         Joined("- ", results.notes);
 }
 
 std::string Json(const Results &results) {
@@ -169,6 +239,9 @@ std::string Json(const Results &results) {
                 {"remote_store_us", results.floor.RemoteStore()},
                 {"copy_gbps", results.streaming.copy},
                 {"masked_gbps", results.streaming.masked},
+                {"prompt_us", results.waiting.prompt},
+                {"late_us", results.waiting.late},
+                {"clock_step_ns", results.waiting.clock_step_ns},
                 {"rows", rows},
                 {"crossovers", crossovers},
                 {"targets", targets},

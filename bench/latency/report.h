@@ -1,4 +1,4 @@
-// A run's results as text and JSON. What was not measured is a dash, null or left out.
+// A run's results as text, Markdown and JSON. What was not measured is a dash, null or left out.
 #ifndef BENCH_LATENCY_REPORT_H
 #define BENCH_LATENCY_REPORT_H
 
@@ -10,6 +10,10 @@ namespace bench {
 
 // A table for each contender, in the columns of nccl-tests. Other lines start with #.
 std::string Text(const Results &results);
+
+// One table for the manual: a row for each size, and a column for each of the kit's contenders, for
+// the floor, and for the fastest of each family of baselines.
+std::string Markdown(const Results &results);
 
 // One object, on one line.
 std::string Json(const Results &results);

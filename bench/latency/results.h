@@ -38,12 +38,21 @@ struct Streaming {
   Figure copy = kNotMeasured, masked = kNotMeasured;
 };
 
+constexpr int kLateMs = 5;
+
+// The microseconds of a call whose ranks come together, and from the start of one that is kLateMs
+// late; and the smallest step of the clock that deadlines read.
+struct Waiting {
+  size_t bytes = 0;
+  Figure prompt = kNotMeasured, late = kNotMeasured, clock_step_ns = kNotMeasured;
+};
+
 struct Row {
   std::string name;
   Family family;
   size_t bytes;
   Summary raw;   // microseconds for a call
-  Figure empty;  // and for an empty kernel
+  Figure empty;  // and its share of an empty kernel
   size_t wrong;
 
   bool IsBf16() const {
@@ -53,7 +62,7 @@ struct Row {
   Figure Latency() const { return raw.median - empty; }
 };
 
-enum class Basis { kSimulated, kLoopback, kAcrossGpus };
+enum class Basis { kSimulated, kLoopback, kSharedGpu, kAcrossGpus };
 
 struct Results {
   std::string device;
@@ -63,6 +72,7 @@ struct Results {
   size_t calls = 0, replays = 0;
   Floor floor;
   Streaming streaming;
+  Waiting waiting;
   std::vector<Row> rows;  // by rising size
   std::vector<std::string> notes;
 

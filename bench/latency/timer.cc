@@ -1,6 +1,8 @@
 #include "bench/latency/timer.h"
 
 #include <algorithm>
+#include <chrono>
+#include <future>
 
 #include "samples/cli/lib/require.h"
 
@@ -48,26 +50,38 @@ void Timer::Capture(Call &call, size_t calls) {
   harness_.Finish();
 }
 
-// One thread launches the ranks in turn, so a kernel holds each back until all are queued. Without
-// it the first rank's time would include its wait for the last one's launch.
-double Timer::ReplayMicroseconds() {
+void Timer::Queue(int rank) const {
+  cudaStream_t stream = harness_.Use(rank);
+  check_cuda(cudaEventRecord(ranks_[rank].begin, stream));
+  check_cuda(cudaGraphLaunch(ranks_[rank].graph, stream));
+  check_cuda(cudaEventRecord(ranks_[rank].end, stream));
+}
+
+// A kernel holds each rank back until all are queued, or the first one's time would include its
+// wait for the last one's launch. But NCCL warns that cudaGraphLaunch may block until its GPU makes
+// progress. So each rank has a thread, and a launch that blocks ends the holding back.
+double Timer::ReplayMicroseconds(bool *held) {
+  constexpr std::chrono::milliseconds kLongestHold(500);
   const std::vector<sl_channel> &channels = harness_.Channel(SL_SENTINEL, true);
   ticket_++;
   for (int r = 0; r < harness_.ranks(); r++) {
     harness_.Launch(r, Probes().start, {1, 1}, channels[r], signal_, ticket_);
   }
+  std::vector<std::future<void>> queued;
   for (int r = 0; r < harness_.ranks(); r++) {
-    if (ranks_[r].graph == nullptr) continue;
-    cudaStream_t stream = harness_.Use(r);
-    check_cuda(cudaEventRecord(ranks_[r].begin, stream));
-    check_cuda(cudaGraphLaunch(ranks_[r].graph, stream));
-    check_cuda(cudaEventRecord(ranks_[r].end, stream));
+    if (ranks_[r].graph != nullptr)
+      queued.push_back(std::async(std::launch::async, &Timer::Queue, this, r));
+  }
+  auto deadline = std::chrono::steady_clock::now() + kLongestHold;
+  for (const std::future<void> &rank : queued) {
+    *held = *held && rank.wait_until(deadline) == std::future_status::ready;
   }
   __atomic_store_n(&signal_->ticket, ticket_, __ATOMIC_RELEASE);
+  for (std::future<void> &rank : queued) rank.get();
   harness_.Finish();
   require(__atomic_load_n(&signal_->expired, __ATOMIC_ACQUIRE) == 0,
-          "the host took seconds to queue a replay, so the ranks did not start together: lower -n, "
-          "and do not serialise launches with a profiler or CUDA_LAUNCH_BLOCKING");
+          "the host took seconds to queue a replay, so the ranks did not start together: "
+          "do not serialise launches with a profiler or CUDA_LAUNCH_BLOCKING");
 
   float slowest = 0;
   for (int r = 0; r < harness_.ranks(); r++) {
@@ -89,7 +103,7 @@ Outcome Timer::Measure(Call &call, size_t calls) {
   call.Prepare(false);
   Capture(call, calls);
   for (size_t replay = 0; replay < warm_ups_ + replays_; replay++) {
-    double each = ReplayMicroseconds() / static_cast<double>(calls);
+    double each = ReplayMicroseconds(&outcome.held) / static_cast<double>(calls * call.Repeats());
     if (replay >= warm_ups_ && !harness_.simulated()) outcome.microseconds.push_back(each);
   }
   for (Rank &rank : ranks_) {

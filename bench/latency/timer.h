@@ -11,8 +11,9 @@
 namespace bench {
 
 struct Outcome {
-  std::vector<double> microseconds;  // for one call, in each replay, on the slowest rank
-  size_t wrong;
+  std::vector<double> microseconds;  // for one operation, in each replay, on the slowest rank
+  size_t wrong = 0;
+  bool held = true;  // the ranks were held back until all were queued, in every replay
 };
 
 class Timer {
@@ -33,7 +34,8 @@ class Timer {
   };
 
   void Capture(Call &call, size_t calls);
-  double ReplayMicroseconds();
+  void Queue(int rank) const;
+  double ReplayMicroseconds(bool *held);
 
   Harness &harness_;
   size_t warm_ups_, replays_;

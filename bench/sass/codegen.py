@@ -12,6 +12,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 import compile_time
+import moe_budgets
 from budgets import (
     DEPTHS,
     DOMAINS,
@@ -141,9 +142,9 @@ def verdict(check: Check) -> str:
     return "holds" if check.aim is None or check.value > check.aim else "aim reached"
 
 
-def budget_table(found: list[Check]) -> str:
+def budget_table(found: list[Check], title: str = "Budgets") -> str:
     rows = [[c.what, f"`{c.kernel}`", c.value, c.budget, c.aim, verdict(c)] for c in found]
-    return table("Budgets", ["What", "Kernel", "Counted", "Budget", "Aim", "Verdict"], rows)
+    return table(title, ["What", "Kernel", "Counted", "Budget", "Aim", "Verdict"], rows)
 
 
 def compile_table(nvcc: Path, nccl_include: Path, repeats: int) -> str:
@@ -173,12 +174,13 @@ def judge(found: list[Check]) -> int:
 
 def main() -> int:
     parser = argparse.ArgumentParser(prog="codegen", description=__doc__)
-    for name in ["simulator", "driver", "nvcc", "nccl_header"]:
+    for name in ["simulator", "driver", "moe_driver", "nvcc", "nccl_header"]:
         parser.add_argument(name, type=Path, help=argparse.SUPPRESS)  # from Bazel
     mode = parser.add_mutually_exclusive_group()
     mode.add_argument(
-        "--quick", action="store_true", help="leaves out the large domain and compile time"
+        "--quick", action="store_true", help="leaves out MoE, the large domain and compile time"
     )
+    mode.add_argument("--moe", action="store_true", help="counts MoE alone")
     mode.add_argument("--write", action="store_true", help=f"also writes the tables to {RESULTS}")
     parser.add_argument("--path", metavar="KERNEL", help="prints only a kernel's first-poll path")
     options = parser.parse_args()
@@ -196,21 +198,27 @@ def main() -> int:
                 code = route(options.path, ranks).code
             print(*(i.text for i in code), sep="\n")
             return 0
+        moe_simulator = Simulator(options.simulator, options.moe_driver)
+        moe = [] if options.quick else list(moe_budgets.checks(moe_simulator))
+        if options.moe:
+            print(budget_table(moe, "MoE"))
+            return judge(moe)
         counts = count(simulator)
         found = checks(counts)
         parts = [heading(options.nvcc, options.nccl_header), budget_table(found)]
         parts += [f(counts) for f in (planned_table, domain_table, kernel_table, masking_table)]
         print(*parts, sep="\n", flush=True)
         if not options.quick:
+            parts.append(budget_table(moe, "MoE"))
             parts.append(large_domain_table(simulator, *COMPARED))
             parts.append(compile_table(options.nvcc, options.nccl_header.parent, repeats=3))
-            print(*parts[-2:], sep="\n")
+            print(*parts[-3:], sep="\n")
         if options.write:
             Path(checkout, RESULTS).write_text("\n".join([PREAMBLE, *parts]))
     except (OSError, ValueError, subprocess.CalledProcessError) as error:
         print(f"error: {error}", file=sys.stderr)
         return 2
-    return judge(found)
+    return judge(found + moe)
 
 
 if __name__ == "__main__":

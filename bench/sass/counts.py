@@ -9,6 +9,7 @@ import tempfile
 from dataclasses import dataclass
 from itertools import dropwhile
 from pathlib import Path
+from typing import Any
 
 from first_poll import Route, Work, first_poll_route
 from tile_paths import stretches
@@ -20,6 +21,8 @@ RANKS = 8
 BYTES = 512
 SWEEPS = ("one_shot", "two_shot")  # their paths depend on the message and on the thread's role
 TILED = ("tiled", "bare", "norm")
+
+Record = dict[str, Any]  # one launch in the simulator's report
 
 
 @dataclass(frozen=True)
@@ -52,7 +55,7 @@ def values_per_thread(symbol: str) -> int:
 
 
 def listing(symbol: str) -> Kernel:
-    for source in ["tiles", "layers", "rounds", "sweeps", "nccl"]:
+    for source in ["tiles", "layers", "rounds", "sweeps", "nccl", "moe"]:
         if kernel := kernels(source, ARCHITECTURE, "bench").get(symbol):
             return kernel
     raise ValueError(f"bench/kernels has no kernel {symbol}")
@@ -99,6 +102,19 @@ class Simulator:
     launcher: Path
     driver: Path
 
+    def report(
+        self, ranks: int, flags: list[str], arguments: list[str]
+    ) -> tuple[str, list[Record]]:
+        """The driver's output and launches. Fails unless every kernel's result is right."""
+        with tempfile.TemporaryDirectory() as scratch:
+            report = Path(scratch, "report.json")
+            command = [str(self.launcher), "--gpus", str(ranks), "--report", str(report), *flags]
+            command += [str(self.driver), *arguments]
+            result = subprocess.run(command, capture_output=True, text=True, check=False)
+            if result.returncode != 0:
+                raise ValueError(f"{' '.join(command)} failed:\n{result.stderr}")
+            return result.stdout, json.loads(report.read_text())
+
     def run(
         self,
         symbols: list[str],
@@ -107,20 +123,12 @@ class Simulator:
         corrupt: bool = False,
         multicast: bool = True,
     ) -> dict[str, Run]:
-        """Fails unless every kernel's result is right."""
-        with tempfile.TemporaryDirectory() as scratch:
-            report = Path(scratch, "report.json")
-            command = [str(self.launcher), "--gpus", str(ranks), "--report", str(report)]
-            command += [] if multicast else ["--no-multicast"]
-            command += [str(self.driver), f"--ranks={ranks}", f"--bytes={size}"]
-            command += ["--kernels=" + ",".join(symbols)] + ["--corrupt"] * corrupt
-            result = subprocess.run(command, capture_output=True, text=True, check=False)
-            if result.returncode != 0:
-                raise ValueError(f"{' '.join(command)} failed:\n{result.stderr}")
-            records = json.loads(report.read_text())
+        arguments = [f"--ranks={ranks}", f"--bytes={size}", "--kernels=" + ",".join(symbols)]
+        flags = [] if multicast else ["--no-multicast"]
+        output, records = self.report(ranks, flags, arguments + ["--corrupt"] * corrupt)
 
         runs = {}
-        for symbol, memory, payload in map(str.split, result.stdout.splitlines()):
+        for symbol, memory, payload in map(str.split, output.splitlines()):
             own = [record for record in records if record["kernel"] == symbol]
             if len(own) != ranks:
                 raise ValueError(f"{symbol} was launched {len(own)} times on {ranks} ranks")

@@ -1,9 +1,21 @@
 // The benchmark's checks notice wrong results.
+#include <dlfcn.h>
 #include <gtest/gtest.h>
+
+#include <atomic>
 
 #include "bench/harness/all_reduce.h"
 #include "bench/latency/layers.h"
 #include "bench/latency/timer.h"
+
+static std::atomic<bool> launches_block;
+
+// Stands before the runtime's own, and can block until the graph has run, as NCCL warns it may.
+extern "C" cudaError_t cudaGraphLaunch(cudaGraphExec_t graphExec, cudaStream_t stream) {
+  auto *launch = reinterpret_cast<decltype(&cudaGraphLaunch)>(dlsym(RTLD_NEXT, "cudaGraphLaunch"));
+  cudaError_t result = launch(graphExec, stream);
+  return result == cudaSuccess && launches_block ? cudaStreamSynchronize(stream) : result;
+}
 
 namespace bench {
 namespace {
@@ -78,6 +90,17 @@ TEST_F(Calls, TheTimerChecksTheReplaysAndTimesOnlyRealOnes) {
   EXPECT_EQ(outcome.microseconds.size(), harness_->simulated() ? 0U : 2U);
   RunsOnce lazy(*call);
   EXPECT_EQ(timer.Measure(lazy, 3).wrong, kRanks * 24U);
+}
+
+TEST_F(Calls, AGraphLaunchThatBlocksHoldsUpNoOtherRankAndIsReported) {
+  Timer timer(*harness_, 0, 2);
+  std::unique_ptr<Call> call = Sum(Contenders().front(), 48);
+  EXPECT_TRUE(timer.Measure(*call, 1).held);
+  launches_block = true;
+  Outcome outcome = timer.Measure(*call, 1);
+  launches_block = false;
+  EXPECT_EQ(outcome.wrong, 0U);
+  EXPECT_FALSE(outcome.held);
 }
 
 }  // namespace

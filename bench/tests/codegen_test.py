@@ -108,12 +108,13 @@ class RealKernels(unittest.TestCase):
                 self.assertNotRegex("\n".join(i.text for i in code), "GLOBALTIMER|ATOM|RED")
 
     def test_a_tiled_path_holds_exactly_its_polls_and_sends_and_nothing_of_a_fault(self):
+        """Beside the data there is a header, and a predicated load of the block's status."""
         for symbol, loads, stores in [
             ("bare_mc_8", 8, 1),
-            ("tiled_one_shot_8", 8, 1),
-            ("tiled_router_8", 8, 1),
-            ("tiled_two_shot_8", 9, 10),
-            ("norm_one_shot_8", 9, 2),
+            ("tiled_one_shot_8", 10, 1),
+            ("tiled_router_8", 10, 1),
+            ("tiled_two_shot_8", 11, 10),
+            ("norm_one_shot_8", 10, 2),
         ]:
             with self.subTest(symbol):
                 found = stretches(symbol, listing(symbol).code)
@@ -143,10 +144,11 @@ class RealKernels(unittest.TestCase):
     def test_each_protocol_moves_and_receives_the_bytes_that_it_must(self):
         lines = codegen.large_domain_table(SIMULATOR, 4, 4096).splitlines()[4:]
         rows = [line.replace("`", "").replace("|", " ").split() for line in lines]
-        moved = {row[0]: (int(row[5]) / 4096, int(row[6]) / 4096) for row in rows}
-        self.assertEqual(moved["one_shot_0"], (1, 3))
-        self.assertEqual(moved["tiled_two_shot_0"], (1, 1.5))
-        self.assertEqual(moved["session16_0"], (6, 6))
+        moved = {row[0]: (int(row[5]), int(row[6])) for row in rows}
+        header = 8
+        self.assertEqual(moved["one_shot_0"], (4096 + header, 3 * (4096 + header)))
+        self.assertEqual(moved["tiled_two_shot_0"], (4096 + 3 * header, 1.5 * 4096 + 3 * header))
+        self.assertEqual(moved["session16_0"], (6 * 4096, 6 * 4096))
 
     def test_sends_in_rank_order_are_seen_to_crowd(self):
         self.assertEqual(SIMULATOR.run(["barrier_0"], 4)["barrier_0"].crowding, 4)

@@ -6,6 +6,7 @@ import subprocess
 import tempfile
 import unittest
 from pathlib import Path
+from unittest import mock
 
 ROUNDS = {"ll8", "sentinel", "router", "router_if"}
 SESSIONS = {"session8", "session16", "barrier", "barrier_walk"}
@@ -41,7 +42,7 @@ class Collectives(unittest.TestCase):
         return found
 
     def test_with_a_gpu_for_each_of_8_ranks_every_all_reduce_is_right(self):
-        names = ANYWHERE | SESSIONS | MULTICAST | EIGHT_RANKS | {"nccl", "bare"}
+        names = ANYWHERE | SESSIONS | MULTICAST | EIGHT_RANKS | {"nccl", "bare", "tiled_loop"}
         found = self.sizes("--gpus 8", "-b 8 -e 200 -f 25 -n 2")
         self.assertEqual(found, {name: [8, 200] for name in names})
 
@@ -52,7 +53,7 @@ class Collectives(unittest.TestCase):
 
     def test_on_one_gpu_the_baselines_and_layers_run_in_loopback(self):
         found = self.sizes("--gpus 1", "-b 8k -e 8k")
-        self.assertEqual(set(found), ANYWHERE | SESSIONS | LAYERS | {"bare"})
+        self.assertEqual(set(found), ANYWHERE | SESSIONS | LAYERS | {"bare", "tiled_loop"})
         self.assertEqual(self.json["ranks"], 2)
         self.assertIn("# nccl is left out: NCCL needs a GPU for each rank\n", self.out)
 
@@ -85,6 +86,24 @@ class Collectives(unittest.TestCase):
         for record in [self.json, *self.json["rows"], *self.json["targets"]]:
             numbers = {key for key, value in record.items() if type(value) in (int, float)}
             self.assertLessEqual(numbers, counts)
+
+    def test_the_table_keeps_the_sizes_that_ended_before_a_fault(self):
+        path = self.scratch / "table.md"
+        flags = f"-b 8 -e 32K -f 4096 --only sentinel,barrier --table {path}"
+        start = "| Size | `sentinel` | floor | barrier kernel |\n|---|---|---|---|\n"
+        first, second = "| 8 B | right | - | right |\n", "| 32 KiB | right | - | right |\n"
+        self.bench("--gpus 2", flags)
+        self.assertIn(start + first + second + "\n", path.read_text())
+        self.bench("--gpus 2 --die 1 --at 1000", flags, status=1)
+        self.assertIn(start + first + "\n", path.read_text())
+
+    def test_ranks_share_a_gpu_over_nccl_only_by_nccls_opt_in(self):
+        self.bench("--gpus 1", "-e 8 --only late")
+        with mock.patch.dict(os.environ, NCCL_MULTI_RANK_GPU_ENABLE="1"):
+            self.bench("--gpus 1", "-e 8 --only late -g 5")
+            # The simulator's NCCL refuses, as those before 2.30.3 do.
+            self.bench("--gpus 1", "-e 8 --only late", status=1)
+        self.assertIn("2 ranks on one GPU, which takes 2.30.3 or later", self.error)
 
     def test_wrong_values_are_counted_and_fail_the_run(self):
         # NCCL's LL takes a 16-byte store to tear only into halves.
@@ -125,6 +144,7 @@ class Collectives(unittest.TestCase):
             ("-d half", "-d takes float"),
             ("--only ll8,ll9", "'ll9' is no contender"),
             (f"-J {self.scratch}/missing/a.json", "missing/a.json"),
+            (f"--table {self.scratch}/missing/a.md", "missing/a.md"),
             (f"--plot {self.scratch}/a.svg", "the simulator has none"),
         ]:
             with self.subTest(flags):

@@ -145,11 +145,32 @@ TEST(Output, TextHasTheColumnsOfNcclTestsAndThenSpreadAndRatios) {
                       "1.000 us = 2 L2 round trips of 0.250 us + a remote store of 0.500", text);
 }
 
+TEST(Output, MarkdownHasTheKitBesideTheFloorAndTheFastestOfEachBaseline) {
+  Results results = Measured();
+  results.waiting = {2 << 20, 20, 31.5, 32};
+  results.rows = {
+      RowOf("tiled", Family::kTiles, 8, 1.25),      RowOf("session8", Family::kLlSession, 8, 3),
+      RowOf("session16", Family::kLlSession, 8, 2), RowOf("nccl", Family::kNccl, 8, 8),
+      RowOf("tiled", Family::kTiles, 1024, 1, 5),   RowOf("nccl", Family::kNccl, 1024, 9)};
+  for (const char *part :
+       {"| Size | `tiled` | floor | LL session | `ncclAllReduce` |\n"
+        "|---|---|---|---|---|\n"
+        "| 8 B | 1.25 (2.75) | 1.00 | 2.00 (3.50) | 8.00 (9.50) |\n"
+        "| 1 KiB | **wrong** | 1.00 | - | 9.00 (10.50) |\n\n- time: the median of 21 replays",
+        "- late: tiled at 2 MiB ends 31.5 us after a rank that is 5 ms late starts, and takes 20.0",
+        "- clock: %globaltimer steps by 32 ns\n",
+        "over the LL session, at most 0.85: 0.625, met"}) {
+    EXPECT_PRED_FORMAT2(IsSubstring, part, Markdown(results));
+  }
+}
+
 TEST(Output, EveryFormSaysWhereItWasMeasured) {
   Results results = Race({3, 1});
-  for (auto write : {Text, Json}) {
+  for (auto write : {Text, Markdown, Json}) {
     results.basis = Basis::kAcrossGpus;
     EXPECT_PRED_FORMAT2(IsSubstring, "measured across GPUs", write(results));
+    results.basis = Basis::kSharedGpu;
+    EXPECT_PRED_FORMAT2(IsSubstring, "measured over NCCL on one GPU", write(results));
     results.basis = Basis::kLoopback;
     EXPECT_PRED_FORMAT2(IsSubstring, "measured in loopback", write(results));
     EXPECT_PRED_FORMAT2(IsNotSubstring, "nan", write(results));

@@ -24,7 +24,7 @@ def cuda_library(name, srcs = [], hdrs = [], deps = [], copts = [], testonly = N
     """A cc_library of .cu files. `copts` go to nvcc."""
     cc_library(
         name = name,
-        srcs = _objects(name, srcs and srcs + hdrs, deps, copts, testonly, also_for),
+        srcs = _objects(name, srcs and srcs + hdrs, deps, copts, testonly, also_for, kwargs.get("tags", [])),
         hdrs = hdrs,
         deps = _with(deps, "@cuda//:runtime"),
         linkstatic = True,

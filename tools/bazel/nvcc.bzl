@@ -47,13 +47,14 @@ def _include_flags(context):
     # the directory with -isystem as well moves it to the end.
     return flags + ["-isystem", TOOLKIT_INCLUDE]
 
-def _compile(ctx, directory, gencode_flags):
+def _compile(ctx, directory, gencode_flags, without = []):
     context = cc_common.merge_cc_infos(
         cc_infos = [dep[CcInfo] for dep in ctx.attr.deps],
     ).compilation_context
     sources = [f for f in ctx.files.srcs if f.extension == "cu"]
     headers = [f for f in ctx.files.srcs if f.extension != "cu"]
-    flags = _FLAGS + _include_flags(context) + ["-D" + d for d in context.defines.to_list()]
+    flags = [flag for flag in _FLAGS if flag not in without]
+    flags += _include_flags(context) + ["-D" + d for d in context.defines.to_list()]
     flags += gencode_flags
     objects = []
     for source in sources:
@@ -77,7 +78,10 @@ def _nvcc_objects_impl(ctx):
 
     # Bazel runs only the actions whose outputs are asked for.
     objects = _compile(ctx, "_objs", flags)
-    release = objects if flags == release_flags else _compile(ctx, "_release_objs", release_flags)
+    release = objects
+    if flags != release_flags:
+        # -lineinfo copies the PTX into each cubin, which would take the GPU bundle over its limit.
+        release = _compile(ctx, "_release_objs", release_flags, without = ["-lineinfo"])
     return [
         DefaultInfo(files = depset(release if ctx.var.get("release") else objects)),
         ReleaseObjectsInfo(objects = release),

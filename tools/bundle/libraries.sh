@@ -11,7 +11,8 @@ nccl_candidates() {
     PATH=$PATH:/sbin ldconfig -p 2>/dev/null | sed -n 's|.* => \(.*\)/libnccl\.so\.2$|\1|p'
     printf '%s\n' "${CUDA_HOME:-/usr/local/cuda}"/{lib,lib64} "${CONDA_PREFIX:+$CONDA_PREFIX/lib}"
     for python in "${SLUICE_PYTHON:-python3}" python; do
-      "$python" -c 'import sys; [print(p + "/nvidia/nccl/lib") for p in sys.path]' 2>/dev/null
+      timeout -s KILL 5 "$python" 2>/dev/null \
+        -c 'import sys; [print(p + "/nvidia/nccl/lib") for p in sys.path]'
     done
   } | while IFS= read -r directory; do
     [[ -z $directory || ! -e $directory/libnccl.so.2 ]] || realpath -s "$directory/libnccl.so.2"

@@ -25,6 +25,7 @@ while (($#)); do
   install -D --mode="$(stat -L -c %a "$1")" "$1" "$target"
   shift
 done
+mv "$bundle/include" "$bundle/python/sluice"
 chmod -R u+w "$bundle"
 programs=("$bundle"/kit/* "$bundle"/samples/* "$bundle"/bench/* "$bundle/libexec/probe")
 readelf=$("$cc" -print-prog-name=readelf)

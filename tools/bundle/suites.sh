@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# Runs the bundle's four kinds of test, and records one outcome for each case.
+# Runs the bundle's five kinds of test, and records one outcome for each case.
 # Needs $bundle, $scratch, $pattern, $gpus, $nccl, $python, $users_library_path and the array
 # $wrapper.
 # shellcheck disable=SC2154
@@ -24,7 +24,8 @@ gtest_outcomes() {
 run_gtest() {
   local program=$1 name=kit/${1##*/} status outcome case
   local left=$scratch/left log=$scratch/log seen=$scratch/seen
-  if ! "${wrapper[@]}" "$program" --gtest_list_tests >"$log"; then
+  # compute-sanitizer --require-cuda-init no exits with 0 if the program dies before a CUDA call.
+  if ! "${wrapper[@]}" "$program" --gtest_list_tests >"$log" || [[ ! -s $log ]]; then
     record failed "$name (could not list its tests)"
     return
   fi
@@ -82,9 +83,9 @@ python_cases() {
   fi
 }
 
-# Runs a unittest file of the samples.
+# run_python FILE [FOLDER]: runs a unittest file, and names its cases python/... or FOLDER/...
 run_python() {
-  local name=python/${1##*/} report=$scratch/report cases status outcome case
+  local name=${2:-python}/${1##*/} report=$scratch/report cases status outcome case
   name=${name%.py}
   if ! python_cases "$1" >"$scratch/cases"; then
     record failed "$name (could not list its tests)"
@@ -122,5 +123,23 @@ run_pytorch() {
     record skipped "$name ($reason)"
   else
     record failed "$name"
+  fi
+}
+
+# Runs a test file of the Python package on device arrays. The package builds its operations with
+# the machine's toolkit, against the framework's NCCL.
+run_package() {
+  local name=package/${1##*/} framework=PyTorch probe='import torch; assert torch.cuda.is_available()'
+  local -x LD_LIBRARY_PATH=$users_library_path PYTHONPATH=$bundle/python
+  local -x CUDA_MODULE_LOADING=EAGER # one thread's kernel waits while another launches its first
+  name=${name%.py}
+  grep -qE -- "$pattern" <<<"$name/" || return 0
+  if [[ $name == */jax_* ]]; then framework=JAX probe='import jax; jax.devices("cuda")'; fi
+  if ((gpus == 0)) || ! "${python:-false}" -c "$probe" 2>/dev/null; then
+    record skipped "$name (no Python has a $framework that finds a GPU)"
+  elif ! "$python" -Bc 'import sluice._build as b; b._nvcc()' 2>/dev/null; then
+    record skipped "$name (no nvcc)"
+  else
+    run_python "$1" package
   fi
 }

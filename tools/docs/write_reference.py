@@ -42,7 +42,9 @@ here, and its full contract in that file. Include only [the top-level headers](i
   run-time value works too, and costs a branch.
 - An `index` counts packs, and a `count` elements. See [the glossary](concepts.md#glossary).
 - Pass handles to kernels by value. Keep rounds, tiles, calls and hops in local variables.
-- `SL_DEBUG` is yours to define, for [further checks](troubleshooting.md#first-steps).
+- Three macros are yours to define: `SL_DEBUG` for [further checks](troubleshooting.md#first-steps),
+  `SL_PROFILE` to [time the waits](concepts.md#who-is-late), and `SL_PEER_POINTERS` for
+  [a channel over your own memory](guides/kernels.md#a-channel-over-your-own-memory).
 """
 
 

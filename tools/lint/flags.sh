@@ -29,6 +29,10 @@ flags_for() {
   case $1 in
     */c11_*.c) flags+=(-std=c11 --target=nvptx64-nvidia-cuda -march=sm_90 -ffreestanding) ;;
     *.c) flags+=(-std=c11 -D_GNU_SOURCE= "${host[@]}") ;;
+    */xla.cc)
+      locate frameworks
+      flags+=(-std=c++17 "${host[@]}" -isystem "$("${facts[frameworks]}" -c 'import jax; print(jax.ffi.include_dir())')")
+      ;;
     *.cc) flags+=(-std=c++17 "${host[@]}") ;;
     *.cu)
       flags+=(-x cuda -std=c++17 --cuda-host-only --cuda-gpu-arch=sm_90 -nocudalib

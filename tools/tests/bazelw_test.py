@@ -196,6 +196,12 @@ class Finding(MockMachine):
         cmake = self.mock("bin/cmake", "echo cmake version 4.0.1")
         self.assertEqual(self.call(self.locate, "cmake")[0], f"cmake={cmake}\n")
 
+    def test_spin_is_the_model_checker_and_not_its_namesake(self):
+        self.mock("bin/spin", "echo 'spin, version 0.14'")
+        self.assertIn("no usable spin, and no apt-get", self.call(self.locate, "spin", status=1)[1])
+        spin = self.mock("bin/spin", "echo 'Spin Version 6.5.2 -- 6 December 2019'")
+        self.assertEqual(self.call(self.locate, "spin")[0], f"spin={spin}\n")
+
     def test_an_old_nccl_is_passed_over_with_the_reason(self):
         self.add_nccl("toolkit")
         toolkit, old = self.add_cuda("toolkit"), self.add_nccl("old", 22707)

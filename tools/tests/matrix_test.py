@@ -44,13 +44,19 @@ class Matrix(ScriptTest):
     def runs(self):
         return (self.scratch / "runs").read_text().splitlines()
 
-    def test_each_pair_runs_with_its_nccl_and_gin_is_left_out_only_where_it_must_be(self):
+    def test_each_pair_runs_with_its_nccl_and_no_test_is_left_out(self):
         out, _ = self.matrix("--full")
         table = "| NCCL | CUDA 13.0 |\n|---|---|\n| 2.29.3 | 2 pass |\n| 2.30.7 | 2 pass |\n"
         self.assertEqual(out, table)
         earlier, later = self.runs()
         self.assertRegex(earlier, r"nvidia-nccl-cu13-2\.29\.3/.* -- //\.\.\.$")
-        self.assertRegex(later, r"nvidia-nccl-cu13-2\.30\.7/.* -- //\.\.\. -//tests/net:net ")
+        self.assertRegex(later, r"nvidia-nccl-cu13-2\.30\.7/.* -- //\.\.\.$")
+
+    def test_by_default_every_version_runs_the_same_network_tests(self):
+        self.matrix()
+        earlier, later = (run.split(" -- ")[1] for run in self.runs())
+        self.assertEqual(earlier, later)
+        self.assertIn(" //tests/net:all //tests/sim/tests:gin_test", later)
 
     def test_a_failed_test_fails_its_pair_alone(self):
         out, error = self.matrix(FAILING="2.29.3", status=1)

@@ -180,7 +180,7 @@ def toolchain_repositories():
     _gtest(name = "gtest")
     _json(name = "json")
     _bazel(name = "bazel")
-    for name in ["cmake", "git", "make"]:
+    for name in ["cmake", "git", "make", "spin"]:
         _programs(name = name, component = name, programs = [name])
     _programs(name = "python", component = "python", programs = ["python"])
     _programs(name = "matplotlib", component = "matplotlib", programs = ["python"])
