@@ -172,7 +172,7 @@ TEST(Tutorial, ARankThatNeverComesIsNamedAndNoStepIsTaken) {
   OnThreads(kRanks - 1, [&](int rank) {
     EXPECT_EQ(job.TrainStep(rank), SL_TIMEOUT);
     EXPECT_TRUE(Mentions(sl_last_error(), "the wait passed its deadline; nothing came from rank"));
-    EXPECT_TRUE(Mentions(std::string(sl_last_error()) + ".", " 2."));
+    EXPECT_TRUE(Mentions(sl_last_error(), " 2; rank 2 last reached no call"));
   });
   job.ExpectParams(Start(kLong));
 }
