@@ -28,7 +28,7 @@ class Handle:
         values = ctypes.c_int(), ctypes.c_int(), ctypes.c_int()
         library.sluice_describe(self.address, *map(ctypes.byref, values))
         self.rank, self.ranks, self.device = (value.value for value in values)
-        self.lock = threading.Lock()
+        self.lock, self.aborted = threading.Lock(), False
         self.name = str(next(_numbers))
         _open[self.name] = self
 
@@ -42,6 +42,9 @@ class Handle:
         self.library.sluice_check(Handle.named(self.name).address)
 
     def run(self, call: _native.Call) -> None:
+        if self.aborted:  # a kernel notices that only if it has to wait
+            self.check()
+            raise Error("the group was aborted")
         with self.lock:
             self.library.sluice_run(Handle.named(self.name).address, call)
 
@@ -151,10 +154,11 @@ class Group:
             handle.check()
 
     def abort(self) -> None:
-        """Ends this rank's waits with a fault. Any thread may call it while the group is open."""
+        """Ends this rank's waits and later calls. Any thread may call it on an open group."""
         if self._threads is not None:
             self._threads.abort()
         for handle in self._handles:
+            handle.aborted = True
             if handle.name in _open:
                 handle.library.sluice_abort(handle.address)
 
@@ -191,15 +195,21 @@ class Group:
         self.close()
 
 
-def on_gpus(function: Callable[[Any], T], items: Mapping[int, Any]) -> list[T]:
-    """Collective calls wait for each other, so each GPU's item gets a thread."""
+def on_gpus(
+    function: Callable[[Any], T], items: Mapping[int, Any], abort: Callable[[], None] = lambda: None
+) -> list[T]:
+    """Each GPU's item gets a thread, as collective calls wait for each other. Ctrl-C aborts."""
 
     def run(device: int) -> T:
         _native.load(device).sluice_use_device(device)
         return function(items[device])
 
     with ThreadPoolExecutor(len(items)) as pool:
-        return list(pool.map(run, items))
+        try:
+            return list(pool.map(run, items))
+        except KeyboardInterrupt:
+            abort()
+            raise
 
 
 def close_all(groups: Mapping[int, Group]) -> None:
@@ -225,19 +235,24 @@ def spawn(ranks: int, function: Callable[[Group], T], *, timeout_ms: int = TIMEO
     groups, threads = dict(enumerate(made)), threading.Barrier(ranks)
     failures: list[BaseException] = []
 
+    def abort() -> None:
+        for each in made:
+            each.abort()
+
     def run(group: Group) -> T:
         group._threads = threads
         try:
             return function(group)
         except BaseException as error:
             failures.append(error)
-            for each in made:
-                each.abort()
+            abort()
             raise
+        finally:
+            threads.abort()  # for a peer that would wait to make an MoE with this rank
 
     try:
-        return on_gpus(run, groups)
-    except BaseException as error:
+        return on_gpus(run, groups, abort)
+    except Exception as error:
         if failures and failures[0] is not error:  # which only followed from it
             raise failures[0] from None
         raise

@@ -84,7 +84,10 @@ def _open(path: Path) -> ctypes.CDLL:
         if status != 0:
             cause = library.sluice_error().decode(errors="replace")
             raise _RAISES.get(status, Error)(
-                cause.replace(" tag is ", " hash of the shape and eps is ")
+                cause.replace(
+                    " tag is ",
+                    " hash of the shape, the optional inputs and the norm's settings is ",
+                )
             )
 
     for name, arguments in _ARGUMENTS.items():

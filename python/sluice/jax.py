@@ -7,6 +7,7 @@ CPU devices the arrays are staged through the GPU of the same number.
 import ctypes
 import itertools
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import cache, partial
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -63,7 +64,7 @@ class Group:
         self.ranks: int = mesh.shape[axis]
         if mesh.is_multi_process and mesh.devices.flat[0].platform == "cpu":
             raise ValueError("a mesh of CPU devices must lie in one process")
-        self._number = next(_meshes)
+        self._number, self._devices = next(_meshes), mesh.local_devices
         lines = np.moveaxis(mesh.devices, mesh.axis_names.index(axis), -1).reshape(-1, self.ranks)
         gpus = [device.local_hardware_id for device in mesh.local_devices]
         libraries = [_native.load(gpu) for gpu in gpus]
@@ -94,7 +95,11 @@ class Group:
             member.check()
 
     def close(self) -> None:
-        """Frees the groups, once their results are ready, and raises any fault that is new."""
+        """Waits for the work on its devices, frees the groups, and raises any fault that is new."""
+        for array in jax.live_arrays(self._devices[0].platform):
+            if not array.sharding.device_set.isdisjoint(self._devices):
+                with suppress(RuntimeError):  # it raises when it is read, or has been donated
+                    array.block_until_ready()
         self._handlers.sluice_xla_close(self._number)
         _group.close_all({member.device: member for member in self._members})
 
@@ -134,7 +139,7 @@ def _call(
 
 def _operand(x: Array, group: Group) -> Array:
     """As psum takes it: varying along the axis."""
-    if not isinstance(x, Array | np.ndarray | float):
+    if not isinstance(x, Array | np.ndarray | np.generic | float):
         raise TypeError(f"x must be one array, not a {type(x).__name__}: flatten it first")
     x = jnp.asarray(x)
     _native.type_number("x", x.dtype)
@@ -205,7 +210,13 @@ def route(
     mean: divides each element by the weight that was kept for it.
     limit: a value is bad unless |x| <= limit; by default a tenth of the type's largest.
     """
-    x = _operand(x, group)
+    given, x = x, _operand(x, group)
+    if _varying(x) != _varying(jnp.asarray(given)):
+        raise ValueError(
+            f"x is the same on every rank of {group.axis!r}. If it is the gradient of replicated "
+            "parameters, JAX has already summed it: first apply "
+            f"jax.lax.pcast(..., {group.axis!r}, to='varying') to them"
+        )
     settings = _native.router_settings(x.dtype, policy, mean, limit)
     table = jnp.asarray([] if weights is None else weights, jnp.float32)
     if weights is not None and table.shape != (group.ranks,):

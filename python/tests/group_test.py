@@ -1,7 +1,9 @@
 """Groups, and the C interface on the simulator's device memory, with no framework."""
 
 import ctypes
+import signal
 import threading
+import time
 import unittest
 
 import numpy as np
@@ -82,6 +84,21 @@ class DeviceMemory(unittest.TestCase):
 
         self.assertEqual(self.with_buffer(run), [{16}] * 2)
 
+    def test_a_capture_between_two_streams_does_not_break_their_order(self):
+        queued = threading.Event()
+
+        def run(group, route):
+            self.assertTrue(group.rank == 0 or queued.wait(30))
+            first, capturing, second = (make("cudaStreamCreateWithFlags", 1) for _ in range(3))
+            route(first)
+            cuda("cudaStreamBeginCapture", capturing, 2)
+            route(capturing)
+            cuda("cudaStreamEndCapture", capturing, ctypes.byref(ctypes.c_void_p()))
+            route(second)
+            queued.set()
+
+        self.assertEqual(self.with_buffer(run), [{4}] * 2)
+
     def test_closing_raises_the_fault_of_a_last_call(self):
         def run(group):
             buffer = make("cudaMalloc", 16), 4 * (1 + group.rank)
@@ -148,6 +165,22 @@ class Groups(unittest.TestCase):
 
         with self.assertRaises(ZeroDivisionError):
             sluice.spawn(3, run)
+
+    def test_ctrl_c_ends_the_ranks_of_spawn(self):
+        self.addCleanup(
+            signal.signal, signal.SIGINT, signal.signal(signal.SIGINT, signal.default_int_handler)
+        )
+        deadline = time.monotonic() + 60
+
+        def run(group):
+            if total(group, [1]) and group.rank == 0:
+                signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+            while time.monotonic() < deadline:
+                total(group, [1])
+
+        with self.assertRaises(KeyboardInterrupt):
+            sluice.spawn(2, run)
+        self.assertLess(time.monotonic(), deadline)
 
     def test_bad_settings_are_named(self):
         for call, kind, cause in [

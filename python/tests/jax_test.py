@@ -113,8 +113,8 @@ class Values(Test):
     def test_transposed_and_empty_arrays(self):
         for shape in [(4, 3), (0, 3)]:
             self.compare(
-                lambda x: sj.route(sj.all_reduce(x.T, self.group), self.group, "rank")[0].T,
-                lambda x: jax.lax.psum(jax.lax.psum(x, "r"), "r"),
+                lambda x: sj.route(x.T + sj.all_reduce(x.T, self.group), self.group, "rank")[0].T,
+                lambda x: jax.lax.psum(x + jax.lax.psum(x, "r"), "r"),
                 *eighths(2, RANKS, *shape),
             )
 
@@ -231,6 +231,31 @@ class Mistakes(Test):
             )(x)
         with self.assertRaisesRegex(ValueError, "and no 'x'"):
             sj.Group(MESH, "x")
+
+    def test_a_gradient_that_jax_has_summed_is_refused_and_the_remedy_names_the_rank(self):
+        def mean(x, prepare):
+            gradient = jax.grad(lambda w: (w * x).sum())(prepare(jnp.ones(1)))
+            y, telemetry = sj.route(gradient, self.group, "rank", mean=True)
+            return jnp.append(y, telemetry.bad_per_rank)[None]
+
+        x = jnp.full(RANKS, 2.0).at[-1].set(jnp.nan)
+        with self.assertRaisesRegex(ValueError, "x is the same on every rank of 'r'.*pcast"):
+            self.run_sharded(partial(mean, prepare=lambda w: w), x)
+        vary = partial(jax.lax.pcast, axis_name="r", to="varying")
+        got = self.run_sharded(partial(mean, prepare=vary), x)
+        self.assertEqual(got[0].tolist(), [2 * (RANKS > 1), *[0] * (RANKS - 1), 1])
+
+    def test_closing_waits_for_work_that_is_under_way(self):
+        x = jax.device_put(jnp.ones((600 * RANKS, 600)), jax.NamedSharding(MESH, P("r")))
+        with sj.Group(MESH, "r") as group:
+            total = jax.shard_map(
+                lambda x: sj.all_reduce((x @ x @ x)[0, 0], group),
+                mesh=MESH,
+                in_specs=P("r"),
+                out_specs=P(),
+            )
+            y = jax.jit(total)(x)
+        self.assertEqual(y, RANKS * 600**2)
 
     def test_a_compiled_function_that_outlives_its_group_is_refused(self):
         with sj.Group(MESH, "r") as group:

@@ -122,6 +122,38 @@ class Compile(unittest.TestCase):
 
         on_ranks(RANKS, run)
 
+    def test_independent_calls_keep_their_order(self):
+        """To save memory, Inductor would start with the call whose result is unused."""
+
+        def both(x, y, group):
+            total = st.all_reduce(x, group)
+            st.all_reduce(y, group)
+            return total
+
+        compiled = threading.Event()
+        fast = torch.compile(both, backend=self.inductor_then(compiled.set), fullgraph=True)
+
+        def run(group, mine):
+            x = mine(torch.ones(RANKS, 2))
+            self.assertTrue(group.rank == 0 or compiled.wait(600))
+            assert_same((both if group.rank else fast)(x, 100 * x, group), RANKS * x)
+
+        on_ranks(RANKS, run)
+
+    def test_a_combine_stays_ahead_of_the_next_dispatch(self):
+        def run(group, mine):
+            moe, x = st.MoE(group, 2, 8, 1, 1, torch.float32), mine(torch.ones(1, 2, 8))
+            routing = x[:, :1].clone(), torch.zeros_like(x[:, :1], dtype=torch.int32)
+
+            def pipelined(results, x, weights, ids):
+                return moe.combine(results, 2), moe.dispatch(x, weights, ids).rows
+
+            moe.dispatch(x, *routing)
+            got = torch.compile(pipelined, fullgraph=True)(3 * x[None], 2 * x, *routing)
+            assert_same(got, (3 * x, 2 * x[None]))
+
+        on_ranks(1, run)
+
 
 @unittest.skipUnless(CUDA, "needs CUDA tensors")
 class Graphs(unittest.TestCase):

@@ -188,6 +188,21 @@ class Mistakes(unittest.TestCase):
             with self.assertRaisesRegex(kind, cause):
                 call()
 
+    def test_ranks_whose_norms_differ_hear_of_it(self):
+        for odd in ({"plus_one": True}, {"residual": None}):
+
+            def run(group, mine, odd=odd):
+                x = mine(torch.ones(2, 8))
+                arguments = {"residual": x, "weight": x, "group": group}
+                st.all_reduce_rms_norm(x, **arguments | (odd if group.rank else {}))
+
+            with self.assertRaisesRegex(sluice.Error, "disagree.*the norm's settings"):
+                on_ranks(2, run)
+
+    def test_a_rank_that_never_makes_its_moe_hangs_no_other(self):
+        with self.assertRaisesRegex(sluice.Error, "before it made this MoE"):
+            on_ranks(2, lambda group, _: group.rank or st.MoE(group, 2, 8, 2, 1, torch.float32))
+
     def test_of_the_norm_and_the_merge(self):
         def run(group, mine):
             x = mine(torch.ones(2, 2, 3, 8))

@@ -244,6 +244,8 @@ class Distributed(unittest.TestCase):
                 assert_same(got, inputs[::2].sum(1).mean(0).expand(2, 5))
             self.assertEqual(guard.bad_per_rank.tolist(), [0, 20, 0])
             self.assertFalse(gradient(models[1], mine(inputs) * NAN).any())
+            with self.assertRaisesRegex(ValueError, "would hide an overflow"):
+                st.GradientGuard(group, "value", loss_scaling=True)
             guard.loss_scaling = True
             self.assertTrue(gradient(models[1], mine(inputs) * NAN).isnan().all())
             self.assertTrue(gradient(models[1], mine(inputs)).isfinite().all())

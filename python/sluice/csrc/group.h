@@ -34,8 +34,8 @@ struct sluice_group {
   sl_ranks *clean;
 
   int fault_is_known; /* to the caller, so closing does not report it */
-  int has_run;
-  cudaStream_t latest; /* of the latest call */
+  int has_run[2];
+  cudaStream_t latest[2]; /* of the latest call that was launched, and that was captured */
   cudaEvent_t handover;
 
   cudaStream_t stream; /* for host arrays */

@@ -1,4 +1,5 @@
-/* The C interface that PyTorch and JAX share. _native.py mirrors it, and checks every shape.
+/* The C interface that PyTorch and JAX share. _native.py mirrors it. It checks no shape: the
+ * frameworks' functions do.
  *
  * A function that returns int gives an sl_status, and sluice_error then names the cause. Each makes
  * its group's GPU current for as long as it runs. One thread at a time may use a group. */

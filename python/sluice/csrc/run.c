@@ -86,14 +86,15 @@ static sl_status launch_moe(const sluice_group *group, sluice_call call, cudaStr
 /* Two launches must never use a group at once, so a call on another stream waits for the last. An
  * event cannot lead into a capture or out of one: there the caller orders the graph's launch. */
 static sl_status follow_latest(sluice_group *group, cudaStream_t stream) {
-  cudaStream_t latest = group->has_run ? group->latest : stream;
-  group->latest = stream;
-  group->has_run = 1;
-  if (latest == stream) return SL_OK;
   const char *purpose = "order the call behind the one before";
   enum cudaStreamCaptureStatus then = cudaStreamCaptureStatusNone, now = then;
-  sl_status status = sl_impl_cuda(cudaStreamIsCapturing(latest, &then), purpose);
-  SL_IMPL_STEP(status, sl_impl_cuda(cudaStreamIsCapturing(stream, &now), purpose));
+  sl_status status = sl_impl_cuda(cudaStreamIsCapturing(stream, &now), purpose);
+  int captures = now != cudaStreamCaptureStatusNone;
+  cudaStream_t latest = group->has_run[captures] ? group->latest[captures] : stream;
+  group->latest[captures] = stream;
+  group->has_run[captures] = 1;
+  if (latest == stream) return status;
+  SL_IMPL_STEP(status, sl_impl_cuda(cudaStreamIsCapturing(latest, &then), purpose));
   if (then != now) return status;
   SL_IMPL_STEP(status, sl_impl_cuda(cudaEventRecord(group->handover, latest), purpose));
   SL_IMPL_STEP(status, sl_impl_cuda(cudaStreamWaitEvent(stream, group->handover, 0), purpose));

@@ -8,6 +8,7 @@ import torch.distributed as dist
 from torch import Tensor
 from torch._C._distributed_c10d import GradBucket
 
+from sluice import _native
 from sluice._errors import Error
 from sluice._group import TIMEOUT_MS, Group, unique_id
 from sluice.torch._reduce import route
@@ -30,9 +31,8 @@ def connect(
         device = torch.cuda.current_device()
     outcome: bytes | Exception
     try:
-        outcome = unique_id(
-            device
-        )  # which builds the operations, and so may fail on this rank alone
+        _native.load(_native.whole_number("device", device))  # the build may fail on one rank alone
+        outcome = unique_id(device) if rank == 0 else b""
     except (Error, ValueError) as error:
         outcome = error
     outcomes: list[Any] = [None] * dist.get_world_size(process_group)
@@ -49,7 +49,7 @@ class GradientGuard:
     """The state of `guard_hook`. policy and limit are those of `route`, for each bucket.
 
     loss_scaling: set it with a GradScaler. A bucket of which nothing was kept is then NaN and not
-        zero, so that the scaler backs off.
+        zero, so that the scaler backs off. It needs the policy "rank" or "all".
     bad_per_rank: adds up each rank's bad values, from the first bucket until you zero it.
     """
 
@@ -58,6 +58,13 @@ class GradientGuard:
     limit: float | None = None
     loss_scaling: bool = False
     bad_per_rank: Tensor | None = field(default=None, init=False)
+
+    def __post_init__(self) -> None:
+        if self.loss_scaling and self.policy in ("value", "element"):
+            raise ValueError(
+                f'policy is "{self.policy}", which would hide an overflow from the scaler: '
+                'with loss_scaling use "rank" or "all"'
+            )
 
 
 def guard_hook(state: GradientGuard, bucket: GradBucket) -> torch.futures.Future[Tensor]:

@@ -5,6 +5,8 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch._inductor import lowering
+from torch._inductor.virtualized import V
 from torch._library.effects import EffectType
 from torch.autograd import forward_ad
 
@@ -18,7 +20,28 @@ def operation(function: Callable[..., Any]) -> Any:
         f"sluice::{function.__name__.lstrip('_')}", function, mutates_args=()
     )
     op.register_effect(EffectType.ORDERED)
+    lowering.register_lowering(op._opoverload, type_promotion_kind=None)(_in_order(op._opoverload))
     return op
+
+
+def _in_order(op: Any) -> Callable[..., Any]:
+    """Inductor's lowering of an operation, behind the ordered one before it.
+
+    PyTorch 2.11 to 2.14 files that dependency under a buffer's name, and looks for it under an
+    operation's. So it would swap independent calls, and one rank's first would meet another's
+    second.
+    """
+    call = lowering.fallback_handler(op, add_to_fallback_set=False)
+
+    def lower(*arguments: Any, **options: Any) -> Any:
+        graph, first = V.graph, len(V.graph.operations)
+        outputs = call(*arguments, **options)
+        if before := graph.effectful_ops.get(EffectType.ORDERED):
+            for node in graph.operations[first:]:
+                graph.additional_star_deps[node.get_operation_name()].add(before.get_name())
+        return outputs
+
+    return lower
 
 
 def require(
@@ -65,7 +88,9 @@ def launch(
     assert first is not None
     call = _native.Call(op=op, type=_native.type_number("x", first.dtype), **settings)
     if op < _native.Op.DISPATCH:  # the kit compares only the count
-        call.tag = hash((*first.shape, call.epsilon)) % 2**32
+        given = (tensor is not None for tensor in inputs)
+        gain = call.gain_is_f32, call.gain_plus_one
+        call.tag = hash((*first.shape, call.epsilon, *gain, *given)) % 2**32
     if first.is_cuda:
         call.stream = torch.cuda.current_stream(first.device).cuda_stream
     else:

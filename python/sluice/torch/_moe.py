@@ -1,13 +1,14 @@
 """MoE dispatch and combine, in the layouts that serving engines' GEMMs take."""
 
 import ctypes
+import threading
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from sluice import _native
-from sluice._errors import UnsupportedError
+from sluice._errors import Error, UnsupportedError
 from sluice._group import Group, Handle
 from sluice._native import Op, whole_number
 from sluice.torch._launch import launch, operation, require, require_device
@@ -141,8 +142,11 @@ class MoE:
             raise UnsupportedError("MoE needs a group over a communicator, not over pointers")
 
         library = Handle.named(group._name).library
-        if group._threads is not None:  # NCCL would wait for ever for a rank that has raised
-            group._threads.wait()
+        try:
+            if group._threads is not None:  # NCCL would wait for ever for a rank that has left
+                group._threads.wait()
+        except threading.BrokenBarrierError:
+            raise Error("a rank returned or was aborted before it made this MoE") from None
         buffer = _Buffer(
             library, "sluice_open_moe", group._comm, group._timeout_ms, ctypes.byref(shape)
         )
