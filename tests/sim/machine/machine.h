@@ -161,6 +161,7 @@ typedef struct {
   uint64_t changes;  /* counts everything that could end a wait */
   uint64_t tick;     /* delays are counted in these: one a sweep, or more when all wait */
   uint64_t executed; /* instructions */
+  bool has_timers;   /* some kernel that has been decoded reads a clock */
 } Machine;
 
 extern Machine machine;

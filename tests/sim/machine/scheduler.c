@@ -13,6 +13,8 @@
 #define POLLERS_PER_SWEEP 128 /* beyond that many, the seed picks which of them poll again */
 #define LONGEST_WAIT_NS (UINT64_C(1000000) * 1000000000) /* eleven days */
 #define LONGEST_LOOP UINT64_C(1000000000)                /* instructions that change nothing */
+#define OVERTIME_SWEEPS (1 << 20) /* for a wait that seldom reads the clock */
+#define OVERTIME_INSTRUCTIONS 200000000
 #define LONGEST_HOLD 4096 /* sweeps, for a machine that never falls quiet */
 
 /* One turn in this many ends in starvation. */
@@ -36,6 +38,7 @@ static struct {
   bool skipped;
   uint64_t released_at; /* the tick at which held writes were last let go */
   uint64_t changes, changed_at, executed_then;
+  uint64_t overtime_sweeps, overtime_instructions; /* since the wait passed LONGEST_WAIT_NS */
 } resident;
 
 uint32_t blocks_per_processor(uint32_t threads, uint64_t shared_bytes) {
@@ -224,6 +227,7 @@ Sweep scheduler_sweep(void) {
     resident.changes = machine.changes;
     resident.changed_at = machine.now;
     resident.executed_then = machine.executed;
+    resident.overtime_sweeps = resident.overtime_instructions = 0;
   }
   resident.quiet = machine.changes == changes;
   resident.roll_call &= resident.quiet;
@@ -246,10 +250,17 @@ Sweep scheduler_sweep(void) {
 /* The clock gathers speed only while nothing can end a wait, and a repeat of a stale load can. */
 bool scheduler_pass_time(void) {
   uint64_t waited = machine.now - resident.changed_at, fresh = machine.now - machine.stale_at;
-  machine.now =
-      fault_injection_limit_jump(machine.now + 1000 + (fresh < waited ? fresh : waited) / 64);
+  uint64_t step = 1000 + (fresh < waited ? fresh : waited) / 64;
+  if (waited >= LONGEST_WAIT_NS) {
+    step = 1000000000;
+    resident.overtime_sweeps++;
+    resident.overtime_instructions += machine.executed - resident.executed_then;
+  }
+  machine.now = fault_injection_limit_jump(machine.now + step);
   resident.executed_then = machine.executed;
-  return waited < LONGEST_WAIT_NS;
+  return resident.overtime_sweeps == 0 ||
+         (machine.has_timers && resident.overtime_sweeps < OVERTIME_SWEEPS &&
+          resident.overtime_instructions < OVERTIME_INSTRUCTIONS);
 }
 
 static void report_thread(const Thread *thread, const Instruction *in, uint32_t alike) {

@@ -20,7 +20,7 @@ void scheduler_admit(Launch *launch);
 Sweep scheduler_sweep(void);
 
 /* After a sweep of nothing but polling, moves the clock on, ever faster while nothing changes.
- * Returns false once the wait has outlasted any sensible deadline. */
+ * Returns false once the wait has outlasted any sensible deadline, and had time to notice. */
 bool scheduler_pass_time(void);
 
 /* Stops the run with a list of the threads that keep `what` from returning. */

@@ -45,6 +45,7 @@ static void decode_mov(Decoder *d) {
   if (in->operand_count == 2) {
     expect_operands(d, 2);
     in->execute = d->reads_clock ? run_read_clock : run_mov;
+    machine.has_timers |= d->reads_clock;
     d->reads_clock = false;
     return;
   }

@@ -58,6 +58,16 @@ __global__ void TimeFlags(const int *flags, int *milliseconds) {
   }
 }
 
+// Its minute starts at its first look at the clock.
+__global__ void SeldomReadTheClock(const int *flag) {
+  uint64_t start = 0;
+  for (unsigned polls = 1; Peek(flag) == 0; polls++) {
+    if (polls % 16384 != 0) continue;
+    if (start == 0) start = Now();
+    if (Now() - start > 60000000000) return;
+  }
+}
+
 __global__ void SpinWeakly(int *flags) {
   if (blockIdx.x == 0) {
     *flags = 1;
@@ -133,6 +143,7 @@ int main(int argc, char **argv) {
       {"raise_and_time", RaiseAndTime},
       {"thread_per_gpu", ThreadPerGpu},
       {"weak_spin", [](const auto &) { SpinWeakly<<<32, 1>>>(Allocate(1)); }},
+      {"seldom_clock", [](const auto &) { SeldomReadTheClock<<<1, 32>>>(Allocate(1)); }},
       {"empty_loop", [](const auto &) { Loop<<<1, 1>>>(Allocate(1)); }},
   };
   programs.at(argv[1])(MakeTeam(kRanks, 4096, 0));

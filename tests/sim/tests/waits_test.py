@@ -58,6 +58,9 @@ class Waits(ScenarioTest):
             r"'ld.weak.u32' .*SpinWeakly.*\n( +at .*\n)+ +polls .* cudaMalloc",
         )
 
+    def test_a_wait_that_seldom_reads_the_clock_reaches_its_deadline(self):
+        self.assertEqual(self.numbers("seldom_clock"), [])
+
     def test_a_loop_that_reads_nothing_is_reported(self):
         self.assertRegex(self.report("empty_loop"), "(?s)waiting: .*Loop.*loops without changing")
 
