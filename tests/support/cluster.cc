@@ -38,9 +38,10 @@ std::string Name(Link link) {
 }
 
 int UpTo(int wanted, Link link) {
-  int most = TEAM_MAX_LOOPBACK_RANKS;
-  if (link != Link::kLoopback && cudaGetDeviceCount(&most) != cudaSuccess) Skip("needs a GPU");
-  return std::min(wanted, std::max(most, 1));
+  if (link == Link::kLoopback) return std::min(wanted, TEAM_MAX_LOOPBACK_RANKS);
+  int gpus = 0;
+  if (cudaGetDeviceCount(&gpus) != cudaSuccess) Skip("needs a GPU");
+  return std::min(wanted, team_most_nccl_ranks(std::max(gpus, 1)));
 }
 
 void OnThreads(int ranks, const std::function<void(int)> &body) {

@@ -9,5 +9,5 @@ cd "${BUILD_WORKING_DIRECTORY:-.}"
 target=${2:-.}
 if [[ -d $target ]]; then target=$target/${1##*/}; fi
 install --mode=644 "$1" "$target"
-printf 'Wrote %s (%s). On the GPU machine:\n  tar -xzf %q && sluice-gpu/run\n' \
+printf 'Wrote %s (%s). On the GPU machine:\n  tar -xzf %q && sluice-gpu/run --quick\n' \
   "$target" "$(du -h "$target" | cut -f1)" "${target##*/}"

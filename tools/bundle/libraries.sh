@@ -39,15 +39,18 @@ link_with() {
 }
 
 # Exports LD_LIBRARY_PATH, and sets nccl to a description of the NCCL in use, or to nothing.
+# unsuited gets the versions that it passed over.
 choose_libraries() {
   local candidate version
-  nccl=
+  nccl='' unsuited=''
   while [[ ${SLUICE_NO_NCCL:-0} != 1 ]] && IFS= read -r candidate; do
+    version=
     if link_with "$candidate" &&
       version=$(LD_LIBRARY_PATH=$library_path "$bundle/libexec/probe" nccl); then
       nccl="$version from $candidate"
       break
     fi
+    unsuited+=" ${version:-of another version}"
     echo "Passing over $candidate: it does not match the NCCL that the bundle was built with." >&2
   done < <(nccl_candidates)
 

@@ -1,6 +1,6 @@
 # shellcheck shell=bash
 # What --quick runs, the most valuable first. Needs $bundle, $scratch, $budget, $nccl,
-# $users_library_path and the array $wrapper.
+# $unsuited, $users_library_path and the array $wrapper.
 # shellcheck disable=SC2154
 # shellcheck source=tools/bundle/steps.sh
 source "$bundle/libexec/steps.sh"
@@ -14,6 +14,9 @@ describe_machine() {
   {
     cat "$log"
     echo "NCCL in use: ${nccl%% *}" | sed 's/: $/: none/'
+    [[ -n $nccl || -z $unsuited ]] ||
+      echo "NCCL${unsuited} does not suit this build, so nothing runs across GPUs:" \
+        "build the bundle again with NCCL_HOME set to it."
     echo "$(date -u +%F), $(uname -srm)"
     [[ -z ${SLUICE_WRAPPER:-} ]] || echo "Every program runs under ${wrapper[0]##*/}"
     limited 10 sh -c 'nvidia-smi --query-gpu=driver_version,clocks.max.sm,memory.used --format=csv &&
@@ -26,8 +29,6 @@ describe_machine() {
 
 # latency NAME SECONDS RANKS CONTENDERS
 latency() {
-  local table=$scratch/table.md
-  rm -f "$table"
   step "$1" "$2" "${wrapper[@]}" "$bundle/bench/collectives" -b 8 -e 2M -f 4 -g "$3" --only "$4" \
     --table "$table"
   report_latency "$1" "$table"

@@ -83,5 +83,5 @@ report_latency() {
   [[ -s $2 ]] || return 0
   { printf '\n### %s\n\n' "$1" && cat "$2"; } >>"$parts/latency"
   [[ $ending == passed ]] || return 0
-  { printf '\n### %s\n' "$1" && sed -n '/^# /,$p' "$log" | fenced; } >>"$parts/logs"
+  { printf '\n### %s\n' "$1" && sed -n '/ NCCL \(INFO\|WARN\) /d; /^# /,$p' "$log" | fenced; } >>"$parts/logs"
 }

@@ -3,7 +3,7 @@
 # array $wrapper.
 # shellcheck disable=SC2154
 
-log=$scratch/log
+log=$scratch/log table=$scratch/table.md
 grace=2   # seconds to end after SIGTERM
 reserve=4 # for that, and to write the report
 group=    # the process group of the step that is running
@@ -18,7 +18,8 @@ kill_step() {
 # to passed, failed, hung, unfinished or "not run". At its limit a step has hung if it was silent for
 # the last half, and is otherwise just unfinished.
 limited() {
-  local share=$(($1 * budget / 480)) left=$((budget - reserve - SECONDS)) start=$SECONDS limit status
+  local share=$(($1 * budget / 480)) left=$((budget - reserve - SECONDS)) start=$SECONDS
+  local limit status tick
   share=$((share < 6 ? 6 : share))
   limit=$((share < left ? share : left))
   ending="not run" seconds=0
@@ -29,6 +30,11 @@ limited() {
   group=$!
   wait "$group" 2>/dev/null
   status=$? seconds=$((SECONDS - start))
+  # timeout has waited for its child alone, and torchrun must still stop workers of other groups.
+  for ((tick = 0; status == 124 && tick < 10 * grace; tick++)); do
+    kill -0 -- "-$group" 2>/dev/null || break
+    sleep 0.1
+  done
   kill_step
   if ((status == 0)); then
     ending=passed
@@ -42,11 +48,17 @@ limited() {
   fi
 }
 
-# step NAME SECONDS COMMAND...: a program that checks its own result.
+# step NAME SECONDS COMMAND...: a program that checks its own result. One that is cut off has failed
+# if a unittest case has, or if it has put a wrong value in $table.
 step() {
   report_start "$1"
+  rm -f "$table"
   limited "${@:2}"
   local detail
+  if [[ $ending == unfinished ]] &&
+    grep -qsE '\.\.\. (FAIL|ERROR)$|\*\*wrong\*\*' "$log" "$table"; then
+    ending=failed
+  fi
   if [[ $ending == failed ]] && ! grep -qE '^failed (pytorch|package)/' "$log" &&
     detail=$(grep -m 1 -oE "this machine has no usable NCCL|skipped (pytorch|package)/.*" "$log"); then
     ending=skipped

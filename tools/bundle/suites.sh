@@ -114,7 +114,7 @@ run_pytorch() {
   if ((gpus == 0)); then
     record skipped "$name (no GPU)"
   elif ! "$interpreter" -c 'import torch; exit(not torch.cuda.is_available())' 2>/dev/null; then
-    record skipped "$name ($interpreter has no PyTorch that finds a GPU)"
+    record skipped "$name (${interpreter##*/} has no PyTorch that finds a GPU)"
   elif "$interpreter" -m torch.distributed.run --standalone --local-addr 127.0.0.1 \
     --nproc-per-node "$gpus" --no-python "${wrapper[@]}" "$interpreter" -B "$bundle/$name.py" 2>&1 |
     tee "$scratch/log"; then

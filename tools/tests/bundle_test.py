@@ -253,6 +253,31 @@ class Quick(Unpacked):
         self.assertIn("### latency on 2 ranks\n\n| 8 B |\n", self.report)
         self.assertIn("- kit/window\n", self.report.partition("## Not run")[2])
 
+    def test_a_step_that_is_cut_off_after_a_failure_has_failed(self):
+        for news in ['echo "| 8 B | **wrong** |" >"${@: -1}"', "echo 'test (a.B.test) ... FAIL'"]:
+            self.stub_machine(
+                f"[[ $* != *--table* ]] || {{ {news}; while sleep 0.2; do echo; done; }}"
+            )
+            self.assertEqual(self.quick("10", status=1)["latency on 2 ranks"], "failed")
+            next(self.scratch.glob("sluice-report-*.md")).unlink()
+
+    def test_a_launcher_has_time_to_stop_its_workers(self):
+        stop = 'sleep 0.5; touch "$HOME/bin/stopped"; exit'
+        launcher = f"(trap '{stop}' TERM; while :; do sleep 0.2; echo; done) & wait"
+        self.stub_machine(f"[[ $* != *--table* ]] || {{ {launcher}; }}")
+        self.assertEqual(self.quick("10")["latency on 2 ranks"], "unfinished")
+        self.assertTrue((self.scratch / "bin/stopped").exists())
+
+    def test_the_report_says_when_no_nccl_suits_the_build(self):
+        self.stub_machine("")
+        probe = self.bundle / "libexec/probe"
+        probe.rename(probe.with_name("real"))
+        self.mock(
+            "bin/probe", '[[ $1 != nccl ]] || { echo 23203; exit 1; }\nexec "${0%/*}/real" "$@"'
+        ).replace(probe)
+        self.quick(LD_LIBRARY_PATH=str(NCCL.resolve().parent))
+        self.assertRegex(self.report, "NCCL( 23203)+ does not suit this build")
+
     def test_results_are_written_as_they_come_and_outlast_an_interruption(self):
         self.stub_machine(f"[[ $* != *Assumption* ]] || {{ {HANG}; }}")
         process = self.start(self.bundle / "run", "--quick")

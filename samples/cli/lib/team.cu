@@ -39,14 +39,14 @@ static sl_status check_library(team *t) {
 
 /* NCCL's own opt-in, from 2.30.3, lets ranks share a GPU. Its kernels must all be resident too,
  * which limits them to a few. */
-static bool may_share_a_gpu(int ranks) {
+int team_most_nccl_ranks(int gpus) {
   const char *enable = getenv("NCCL_MULTI_RANK_GPU_ENABLE");
-  return enable != NULL && strcmp(enable, "1") == 0 && ranks <= 4;
+  return enable != NULL && strcmp(enable, "1") == 0 && gpus < 4 ? 4 : gpus;
 }
 
 /* Whether NCCL can give each rank a GPU, or a share of the first. */
 static sl_status check_nccl(team *t, int ranks, int gpus) {
-  if (ranks <= gpus || may_share_a_gpu(ranks)) return check_library(t);
+  if (ranks <= team_most_nccl_ranks(gpus)) return check_library(t);
   return fail(t, SL_UNSUPPORTED, "NCCL needs a GPU for each of %d ranks, and this machine has %d",
               ranks, gpus);
 }

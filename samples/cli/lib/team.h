@@ -42,6 +42,9 @@ typedef struct {
  * loopback. Call it before any other CUDA call: loopback needs a setting that CUDA reads once. */
 sl_status team_create(team *t, int ranks, team_kind kind);
 
+/* How many ranks one process can have over NCCL. */
+int team_most_nccl_ranks(int gpus);
+
 /* team_create for a process that holds one rank, in two steps. The first is local, and takes GPU
  * local_rank, or the only one that the process sees. The second waits, with no deadline, for every
  * rank to bring the id that ncclGetUniqueId gave one of them. */
