@@ -42,7 +42,7 @@ TEST_P(Engines, EveryFormatArrivesInEveryLayoutOfScales) {
     for (sl_scale_layout scales :
          {SL_SCALES_ROW_MAJOR, SL_SCALES_COLUMN_MAJOR, SL_SCALES_SWIZZLED}) {
       for (sl_type type : {SL_F32, SL_BF16}) {
-        sl_moe_config config = Pairings(MoeConfig(67, 640, 3, 1, type))[turn++ / 3 % 2 * 2];
+        sl_moe_config config = Pairings(MoeConfig(67, 640, 6, 2, type))[turn++ / 3 % 4];
         config.fp8 = format == SL_FP8_F32;
         config.format = format;
         config.scale_layout = scales;
@@ -81,6 +81,15 @@ TEST_P(Engines, RepeatedIdsFillAnExpertUntilItHasNoRoom) {
   call.RunAll();
   EXPECT_TRUE(buffer.Faulted(1, SL_TOO_MANY_TOKENS, "since tokens repeat its id"));
   EXPECT_EQ(buffer.Read(1, buffer.moe(1).received.counts, 2), (std::vector<sl_u32>{0, 4}));
+  EXPECT_TRUE(call.LeftItsOutputAlone(0));
+}
+
+TEST_P(Engines, AWarpWithFewerLanesThanChoicesIsRefused) {
+  TestMoe buffer = Open(1, Hasty(MoeConfig(2, 160, 8, 5)));
+  EXPECT_TRUE(EngineCall(buffer, {2}, {1, 37}).Run());
+  EngineCall call(buffer, {2}, {1, 36});
+  call.RunAll();
+  EXPECT_TRUE(buffer.Faulted(0, SL_BAD_INDEX, "needs a lane for each choice"));
   EXPECT_TRUE(call.LeftItsOutputAlone(0));
 }
 

@@ -31,6 +31,7 @@ class Checker(CasesTest):
     def test_a_rank_that_waits_for_no_acknowledgement_is_caught(self):
         done = run("Queued.*NoAcknowledgement", 2, 1, "--seeds", 60)
         self.assertRegex(done.stderr, r"seed \d+ failed")
+        self.assertRegex(done.stdout, r"got .* want")
 
     def test_a_node_that_dies_is_named_and_fills_no_ring(self):
         for at in (0, 1, 25, 90, 200):

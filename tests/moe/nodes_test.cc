@@ -214,6 +214,19 @@ TEST(Flags, OfAnOldHeaderAreErasedBeforeTheyRecur) {
   EXPECT_TRUE(LayerCall(buffer, {1, 2}).Run());
 }
 
+// The same for entries that a gateway writes on another rank.
+TEST(Gateways, ForwardChangingCountsWhileTheFlagsRecur) {
+  TestMoe buffer = OnAll(MoeConfig(2, 4, Ranks(), 2));
+  RunAndCheck(buffer, Calls(buffer, 264, {Fused(), 1, 1}));
+}
+
+TEST(Gateways, ThatHoldUpOtherNodesRanksDoNotMakeThoseLookLate) {
+  TestMoe buffer = OnAll(Hasty(MoeConfig(1, 4, Ranks(), 1)));
+  int last = Ranks() - 1;
+  LayerCall(buffer, Each(1), {Fused(), 4, 2}).RunOn(FirstRanks(last));
+  EXPECT_TRUE(buffer.Faulted(last - 1, SL_TIMEOUT, "; rank " + std::to_string(last) + " last"));
+}
+
 // The rest are for nodes_checker_test.py.
 
 // Rank 0 is idle and then has a token for rank 1, in turn. Only the empty reply to an idle call
@@ -221,7 +234,7 @@ TEST(Flags, OfAnOldHeaderAreErasedBeforeTheyRecur) {
 void RunQueued(Slip mistake) {
   TestMoe buffer = OnAll(MoeConfig(1, 4, Ranks(), 1));
   std::vector<LayerCall> calls;
-  for (sl_u32 call = 0; call < 8; call++) {
+  for (sl_u32 call = 0; call < 128; call++) {
     std::vector<sl_u32> counts = Each(0);
     counts[0] = call % 2;
     calls.emplace_back(buffer, FreshTokens(buffer.config(), counts, {1}), Manner{Fused(), 1, 2});

@@ -93,6 +93,9 @@ SL_IMPL_HOST const char *sl_impl_reason_text(sl_impl_reason reason) {
              "id";
     case SL_IMPL_MOE_INDEX:
       return "a token is past the call's tokens, or a pack past moe.packs";
+    case SL_IMPL_MOE_SHORT_WARP:
+      return "sl_moe_plan_warp needs a lane for each choice: launch whole warps, or use "
+             "sl_moe_plan";
     case SL_IMPL_MOE_TYPE:
       return "the kernel's rows do not match config.type and config.fp8 or config.format";
     case SL_IMPL_MOE_TICKET:

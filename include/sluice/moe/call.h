@@ -47,10 +47,15 @@ SL_DEVICE void sl_impl_moe_require(sl_moe_call *call, sl_bool ok, sl_status faul
   sl_impl_moe_record(call);
 }
 
+/* The same for a reason that is not its status's usual one. */
+SL_DEVICE void sl_impl_moe_fail(sl_moe_call *call, sl_impl_reason reason) {
+  if (call->status != SL_OK) return;
+  call->status =
+      sl_impl_raise(&call->impl.moe.impl.faults, reason, SL_IMPL_IN_CALL, 0, call->impl.epoch);
+}
+
 SL_DEVICE void sl_impl_moe_require_one_node(sl_moe_call *call) {
-  if (call->impl.moe.nodes == 1 || call->status != SL_OK) return;
-  call->status = sl_impl_raise(&call->impl.moe.impl.faults, SL_IMPL_MOE_SPANS_NODES,
-                               SL_IMPL_IN_CALL, 0, call->impl.epoch);
+  if (call->impl.moe.nodes != 1) sl_impl_moe_fail(call, SL_IMPL_MOE_SPANS_NODES);
 }
 
 /* Here and in every send, a peer is a rank's number within its node. */

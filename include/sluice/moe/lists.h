@@ -189,9 +189,7 @@ SL_DEVICE sl_u32 sl_impl_moe_place_lists(sl_moe_call *call, const sl_impl_moe_sh
     sl_u32 e = base + lane;
     sl_bool inside = e < share->experts;
     sl_u32 count = inside && counts ? shared->before[e] + shared->start[e] : 0;
-    if (count > room)
-      call->status = sl_impl_raise(&moe->impl.faults, SL_IMPL_MOE_EXPERT_FULL, SL_IMPL_IN_CALL, 0,
-                                   call->impl.epoch);
+    if (count > room) sl_impl_moe_fail(call, SL_IMPL_MOE_EXPERT_FULL);
     sl_u32 sum = count = sl_ptx_min_u32(count, room);
     SL_UNROLL for (sl_u32 distance = 1; distance < SL_IMPL_WARP; distance *= 2) {
       sl_bool reaches = lane >= distance;

@@ -60,7 +60,8 @@ SL_DEVICE sl_moe_route sl_moe_plan(sl_moe_call *call, sl_u32 token, const int *i
 
 /* sl_moe_plan from registers, in less than half the instructions. A whole warp calls it, and warp
  * lane k passes choice k, as sl_top_k leaves it; the lanes from moe.top_k on pass anything. The
- * route is that warp's, and any number of warps may plan one token alike. */
+ * route is that warp's, and any number of warps may plan one token alike. A send by a block's last
+ * warp is a fault if that has fewer than moe.top_k lanes. */
 SL_DEVICE sl_moe_route sl_moe_plan_warp(sl_moe_call *call, sl_u32 token, long long id,
                                         float weight) {
   const sl_moe *moe = &call->impl.moe;
@@ -198,9 +199,16 @@ SL_DEVICE void sl_impl_moe_expect_sum_if(sl_bool on, const sl_moe *moe, sl_u32 t
 
 /* Sends the header entries that go with pack number index. Each rank takes 32 packs, of which the
  * k-th has choice k: that is the one which its thread holds, if a warp sends neighbouring packs. */
-SL_DEVICE void sl_impl_moe_send_entries(const sl_moe_call *call, const sl_moe_route *route,
+SL_DEVICE void sl_impl_moe_send_entries(sl_moe_call *call, const sl_moe_route *route,
                                         sl_u32 index) {
   const sl_moe *moe = &call->impl.moe;
+  sl_ptx_position here = sl_ptx_get_position();
+  /* Here the row has already left. It went to too few ranks, but to no wrong one. */
+  if (route->impl.stride != 1 &&
+      here.thread / SL_IMPL_WARP * SL_IMPL_WARP + moe->top_k > here.threads) {
+    sl_impl_moe_fail(call, SL_IMPL_MOE_SHORT_WARP);
+    return;
+  }
   sl_window window = moe->impl.peers.slots;
   SL_IMPL_NO_UNROLL for (sl_u32 i = index; i < (sl_u32)window.ranks * SL_MOE_MAX_TOP_K;
                          i += moe->sent_packs) {
