@@ -177,6 +177,34 @@ TEST(DISABLED_WithAnyFailure, OfANetwork) {
   ExpectEveryFailureReachesAll({0, 2}, Calls::kBlocking, CreateNets);
 }
 
+TEST(DISABLED_WithAnyFailure, OfAnMoeBufferAcrossNodesOnNonBlockingCommunicators) {
+  LoadNetworkKernels();
+  ExpectEveryFailureReachesAll({0, 2}, Calls::kNonBlocking,
+                               [](const ncclComm_t *comms, int count, sl_owner *owners) {
+                                 sl_moe moes[kRanks];
+                                 return NetMoeNcclCreateAll(comms, count, &kMoe, owners, moes);
+                               });
+}
+
+TEST(DISABLED_WithAnyFailure, OverPointers) {
+  sl_config config = Config(1);
+  constexpr size_t kBytes = 1 << 16;
+  Must(cudaSetDevice(0));
+  void *copies[kRanks] = {};
+  for (void *&copy : copies) Must(cudaMalloc(&copy, kBytes));
+  Names failed = ForEachStep([&](int step) {
+    sl_owner owner = Untouched<sl_owner>();
+    FailCallAfter(step);
+    sl_status status = sl_pointers_create(&config, 0, kRanks, copies, nullptr, kBytes, &owner);
+    std::string call = StopFailing();
+    EXPECT_EQ(status == SL_OK, call.empty()) << sl_last_error();
+    EXPECT_EQ(sl_destroy(&owner), SL_OK);
+    return call;
+  });
+  EXPECT_EQ(failed.count("cudaMalloc") + failed.count("cudaHostAlloc"), 2U);
+  for (void *copy : copies) Must(cudaFree(copy));
+}
+
 TEST(DISABLED_WithAnyFailure, ButNoneEveryKindIsMadeOnCommunicatorsThatAreStillInitialising) {
   for (int victim : {-1, 0}) {
     for (const auto &[peer, create] : {std::pair{1, &CreateMoes}, std::pair{2, &CreateNets}}) {

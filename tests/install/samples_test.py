@@ -46,6 +46,8 @@ class Samples(UserTest):
         self.assertIn(f"usage: {self.program[2:]} ", self.succeed(self.program, "--help"))
         self.assert_fails(2, "--fast: unknown flag", self.program, "--fast")
         self.assert_fails(1, "rank 1", "sim", "--gpus", 2, "--die", 1, "--at", 0, self.program)
+        full = f"sim --gpus 2 {self.program} >/dev/full"
+        self.assert_fails(1, "cannot write to standard output", "sh", "-c", full)
 
     def assert_runs(self, verdict=r"\b0 of [1-9]\d* \w+ are wrong"):
         self.assertRegex(self.run_on(3), rf"^3 ranks, \w+cast: .*{verdict}")

@@ -28,6 +28,11 @@ sl_status MoeNcclCreateAll(const ncclComm_t *comms, int count, const sl_moe_conf
   return sl_moe_nccl_create_all(comms, count, config, owners, moes);
 }
 
+sl_status NetMoeNcclCreateAll(const ncclComm_t *comms, int count, const sl_moe_config *config,
+                              sl_owner *owners, sl_moe *moes) {
+  return sl_net_moe_nccl_create_all(comms, count, config, owners, moes);
+}
+
 sl_status NetNcclCreateAll(const ncclComm_t *comms, int count, const sl_net_config *config,
                            sl_owner *owners, sl_net *nets) {
   return sl_net_nccl_create_all(comms, count, config, owners, nets);

@@ -18,10 +18,12 @@ sl_status NcclCreateAll(const ncclComm_t *comms, int count, const sl_config *con
 sl_status NcclWindow(const ncclDevComm *device_comm, ncclWindow_t window, size_t offset,
                      sl_window *view);
 
-// sl_moe_nccl_create, sl_moe_nccl_create_all and sl_net_nccl_create_all.
+// sl_moe_nccl_create, and the create_all of MoE and of a network.
 sl_status MoeNcclCreate(ncclComm_t comm, const sl_moe_config *config, sl_owner *owner, sl_moe *moe);
 sl_status MoeNcclCreateAll(const ncclComm_t *comms, int count, const sl_moe_config *config,
                            sl_owner *owners, sl_moe *moes);
+sl_status NetMoeNcclCreateAll(const ncclComm_t *comms, int count, const sl_moe_config *config,
+                              sl_owner *owners, sl_moe *moes);
 sl_status NetNcclCreateAll(const ncclComm_t *comms, int count, const sl_net_config *config,
                            sl_owner *owners, sl_net *nets);
 

@@ -18,16 +18,16 @@ SL_IMPL_HOST sl_status sl_impl_no_symmetric_memory(void) {
 
 SL_IMPL_HOST sl_status sl_impl_no_gin(void) {
   return sl_impl_fail(SL_UNSUPPORTED,
-                      "NCCL has no GPU-initiated networking (GIN) between these nodes: make a "
-                      "channel in each node, and join them with ncclAllReduce as sluice/shards.h "
-                      "shows");
+                      "NCCL has no GPU-initiated networking (GIN) between these nodes: MoE "
+                      "needs it, and for sums make a channel in each node, and join them with "
+                      "ncclAllReduce as sluice/shards.h shows");
 }
 
 SL_IMPL_HOST sl_status sl_impl_no_strong_signals(void) {
   return sl_impl_fail(SL_UNSUPPORTED,
                       "NCCL's GIN back end lacks strong signals, which a network needs: try the "
-                      "proxy, with NCCL_GIN_TYPE=2, or join the nodes with ncclAllReduce as "
-                      "sluice/shards.h shows");
+                      "proxy, with NCCL_GIN_TYPE=2, or for sums join the nodes with ncclAllReduce "
+                      "as sluice/shards.h shows");
 }
 
 #ifdef NCCL_COMM_PROPERTIES_INITIALIZER

@@ -127,20 +127,29 @@ SL_IMPL_HOST sl_impl_region sl_impl_net_region(const sl_net_config *config, int 
   return region;
 }
 
+/* After a failure it leaves one node, so that the ranks can still vote on that. */
+SL_IMPL_HOST sl_status sl_impl_count_nodes(const ncclComm_t *comms, int count, int *nodes,
+                                           int *node_ranks) {
+  int ranks = 1;
+  ncclComm_t first = comms != NULL && count > 0 ? comms[0] : NULL;
+  sl_status status = sl_impl_count_ranks(first, &ranks);
+  SL_IMPL_STEP(status, sl_impl_check_nccl_version()); /* an old library has no teams */
+  int team = status == SL_OK ? ncclTeamLsa(first).nRanks : 0;
+  *node_ranks = team < 1 ? ranks : team;
+  *nodes = ranks / *node_ranks;
+  return status;
+}
+
 /* sl_net_nccl_create for a thread that drives several ranks of one communicator: owners[i] and
  * nets[i] are made over comms[i]. */
 SL_IMPL_HOST sl_status sl_net_nccl_create_all(const ncclComm_t *comms, int count,
                                               const sl_net_config *config, sl_owner *owners,
                                               sl_net *nets) {
-  int ranks = 1, node_ranks = 0;
-  ncclComm_t first = comms != NULL && count > 0 ? comms[0] : NULL;
-  sl_status known = sl_impl_count_ranks(first, &ranks);
-  SL_IMPL_STEP(known, sl_impl_check_nccl_version()); /* an old library has no teams */
-  if (known == SL_OK) node_ranks = ncclTeamLsa(first).nRanks;
-  if (node_ranks < 1) node_ranks = ranks;
+  int nodes = 1, node_ranks = 1;
+  sl_status known = sl_impl_count_nodes(comms, count, &nodes, &node_ranks);
 
   sl_net shape;
-  sl_impl_region region = sl_impl_net_region(config, ranks / node_ranks, node_ranks, nets, &shape);
+  sl_impl_region region = sl_impl_net_region(config, nodes, node_ranks, nets, &shape);
   SL_IMPL_STEP(region.status, known);
   sl_status status = sl_impl_nccl_create(comms, count, &region, owners);
   for (int i = 0; nets != NULL && i < count && count <= SL_MAX_RANKS; i++) {

@@ -11,14 +11,10 @@ SL_IMPL_HOST sl_status sl_net_moe_nccl_create_all(const ncclComm_t *comms, int c
                                                   const sl_moe_config *config, sl_owner *owners,
                                                   sl_moe *moes) {
   static_assert(sizeof(ncclDevComm) <= SL_IMPL_MOE_COMM_BYTES, "it starts the local memory");
-  int ranks = 1, node_ranks = 0;
-  ncclComm_t first = comms != NULL && count > 0 ? comms[0] : NULL;
-  sl_status known = sl_impl_count_ranks(first, &ranks);
-  SL_IMPL_STEP(known, sl_impl_check_nccl_version()); /* an old library has no teams */
-  if (known == SL_OK) node_ranks = ncclTeamLsa(first).nRanks;
-  if (node_ranks < 1) node_ranks = ranks;
+  int nodes = 1, node_ranks = 1;
+  sl_status known = sl_impl_count_nodes(comms, count, &nodes, &node_ranks);
 
-  sl_impl_region region = sl_impl_moe_region(config, ranks / node_ranks, node_ranks, moes);
+  sl_impl_region region = sl_impl_moe_region(config, nodes, node_ranks, moes);
   SL_IMPL_STEP(region.status, known);
   sl_net shape = {};
   shape.nodes = region.nodes;
