@@ -1,6 +1,7 @@
 """Reads the PTX, SASS and resource usage that listings.bzl writes."""
 
 import re
+from collections import Counter
 from dataclasses import dataclass
 from functools import cache
 from itertools import pairwise, takewhile
@@ -102,6 +103,23 @@ class Kernel:
             if instruction.is_branch:
                 runs.append(0)
             runs[-1] += instruction in polls
+        return [run for run in runs if run]
+
+    def polls_in_flight(self, *files: str) -> list[Counter[str]]:
+        """Each run of a round's polls that no use of a result breaks, counted by these files."""
+        runs: list[Counter[str]] = [Counter()]
+        pending: set[int] = set()
+        for i in self.code:
+            first, _, rest = i.text.split(i.opcode, 1)[1].partition(",")
+            written, read = ({int(n) for n in re.findall(r"\bR(\d+)", s)} for s in (first, rest))
+            if read & pending or (i.opcode == "BRA" and not i.predicated):
+                runs.append(Counter())
+                pending = set()
+            pending -= written
+            if i.opcode in LOADS and "poll.h" in i.files and i.files.intersection(files):
+                words = 4 if "128" in i.modifiers else 2 if "64" in i.modifiers else 1
+                pending |= {register + word for register in written for word in range(words)}
+                runs[-1].update(i.files.intersection(files))
         return [run for run in runs if run]
 
 

@@ -21,7 +21,7 @@ $(execpath @disassembler//:nvdisasm) --print-code --print-line-info-inline $$out
 $(execpath @disassembler//:cuobjdump) --dump-resource-usage $$out.cubin > $$out.usage
 """
 
-def listings(name, srcs = [], architectures = ["sm_80", "sm_90", "sm_100"], objects = {}):
+def listings(name, srcs = [], architectures = ["sm_80", "sm_90", "sm_100"], objects = {}, tags = []):
     """A filegroup of SOURCE.ARCH.ptx, .sass and .usage for each source and architecture.
 
     Args:
@@ -29,6 +29,7 @@ def listings(name, srcs = [], architectures = ["sm_80", "sm_90", "sm_100"], obje
       srcs: .cu files that include only Sluice's device headers.
       architectures: such as "sm_90".
       objects: for further SOURCE names, an object file that nvcc has made for each architecture.
+      tags: of every target.
     """
     files = []
     sources = [(src.removesuffix(".cu"), src, _COMPILE) for src in srcs]
@@ -44,6 +45,7 @@ def listings(name, srcs = [], architectures = ["sm_80", "sm_90", "sm_100"], obje
                 outs = outs,
                 cmd = command.format(src = src, arch = arch, stem = stem),
                 tools = ["@cuda//:nvcc", "@disassembler//:cuobjdump", "@disassembler//:nvdisasm"],
+                tags = tags,
             )
             files += outs
-    native.filegroup(name = name, srcs = files)
+    native.filegroup(name = name, srcs = files, tags = tags)

@@ -293,6 +293,45 @@ TEST(AShorterCountOnOneRank, IsNamedInFullAndOutlastsAPeersReset) {
   ExpectRight(channel, {job, job, job});
 }
 
+// Each survivor's own set of missing ranks is not what they all must agree on.
+TEST(RanksThatResetToDifferentSets, GetAMismatchAndNoSum) {
+  for (auto [ranks, extra] : {std::pair(4, 2), {11, 9}}) {
+    for (bool tiled : {false, true}) {
+      TestChannel channel = ForAnyCall(ranks, kHastyMs);
+      std::vector<int> survivors = FirstRanks(ranks - 1);
+      ResetTo(channel, survivors);
+      Must(sl_reset(channel.owner(0), SetOf(AllBut(channel, {extra, ranks - 1}))));
+      CollectiveJob job(Kind::kAllReduce, SL_F32, 8);
+      CollectiveCall call(channel, tiled ? Tiled(job) : job);
+      call.RunOn(survivors);
+      EXPECT_TRUE(channel.Faulted(0, SL_MISMATCH, "other live ranks on rank 1 than on rank 0"));
+      EXPECT_TRUE(channel.Faulted(1, SL_MISMATCH, "other live ranks on rank 0 than on rank 1"));
+      for (int rank : survivors) EXPECT_TRUE(call.Untouched(rank));
+    }
+  }
+}
+
+Job OwnRouter(int ranks) {
+  Job job(ranks, 12, SL_F32, SL_DROP_VALUE);
+  job.algorithm = SL_TWO_SHOT;
+  job.by_pack = true;
+  return job;
+}
+
+TEST(TelemetryOnOneRankOfYourOwnKernel, IsNotTakenForTheNextCallsData) {
+  TestChannel channel = ForAnyCall(3);
+  ExpectRouted(channel, {OwnRouter(3), OwnRouter(3)});
+  RouteCall routes(channel, OwnRouter(3));
+  CollectiveCall next(channel, {Kind::kAllReduce, SL_F32, 4});
+  routes.args(1).router.telemetry = routes.args(2).router.telemetry = nullptr;
+  routes.LaunchAll();
+  next.RunAll();
+  for (int rank : next.everyone()) {
+    EXPECT_TRUE(channel.Faulted(rank, SL_MISMATCH, "\"telemetry\" on rank 0"));
+    EXPECT_TRUE(next.Untouched(rank));
+  }
+}
+
 TEST(ATag, CatchesARankThatSkipsOneOfManyEqualCalls) {
   TestChannel channel = ForAnyCall(2);
   auto calls = CallsFor<CollectiveCall>(
@@ -349,11 +388,11 @@ TEST(ASignature, ChangesWithEveryBitAndEveryWordOfAllOnes) {
   for (sl_u64 count = 0; count < 50; count++) {
     sl_impl_arguments usual =
         sl_impl_arguments_of(sl_describe("all-reduce", count, SL_F32, sl_keep_all()), 0, 128);
-    std::set signatures = {sl_impl_signature(usual)};
+    std::set signatures = {sl_impl_signature(usual, 0)};
     for (int change = 0; change < 33 * SL_IMPL_ARGUMENT_WORDS; change++) {
       sl_impl_arguments odd = usual;
       odd.word[change / 33] ^= change % 33 == 32 ? ~0U : 1U << change % 33;
-      ASSERT_TRUE(signatures.insert(sl_impl_signature(odd)).second) << count << ", " << change;
+      ASSERT_TRUE(signatures.insert(sl_impl_signature(odd, 0)).second) << count << ", " << change;
     }
   }
 }

@@ -105,10 +105,10 @@ class Job {
     channel_.ExpectNoFault();
   }
 
-  sl_status TrainStep(int rank) const {
+  sl_status TrainStep(int rank, bool counts = true) const {
     cluster_.Use(rank);
     return train_step(channel_.owner(rank), params_[rank].get(), grads_[rank].get(), count_, kRate,
-                      telemetry_[rank].get(), cluster_.stream(rank));
+                      counts ? telemetry_[rank].get() : nullptr, cluster_.stream(rank));
   }
 
   void ExpectParams(const Floats &expected) const {
@@ -165,6 +165,15 @@ TEST(Tutorial, TheFusedRouterTakesAnyLengthAndCountsWhatItDropped) {
       EXPECT_EQ(telemetry.bad_per_rank[source], 2 * (source + 1));
     }
   }
+}
+
+TEST(Tutorial, ARankWithNoTelemetryIsNamedAndNoStepIsTaken) {
+  Job job(Gradients(kLong), SL_FORM_TWO_SHOT);
+  OnThreads(kRanks, [&](int rank) {
+    EXPECT_EQ(job.TrainStep(rank, rank != 0), SL_MISMATCH);
+    EXPECT_TRUE(Mentions(sl_last_error(), "telemetry is "));
+  });
+  job.ExpectParams(Start(kLong));
 }
 
 TEST(Tutorial, ARankThatNeverComesIsNamedAndNoStepIsTaken) {

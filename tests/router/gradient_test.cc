@@ -100,6 +100,20 @@ TEST_P(Gradients, AreZeroWhereARankIsAbsent) {
   }
 }
 
+TEST_P(Gradients, CountOnlyARefusalOrAFault) {
+  for (int mistake = 0; mistake < 3; mistake++) {
+    TestChannel channel = Exactly(2, 3, kHastyMs);
+    GradientCall call(channel, SL_DROP_VALUE, false, SL_TWO_SHOT);
+    sl_router &router = call.args(1).router;
+    router.telemetry = call.ArrayOf(std::vector<sl_telemetry>(1));
+    if (mistake == 1) router.limit = -1;
+    call.RunOn(mistake == 0 ? call.everyone() : std::vector{1});
+    sl_telemetry got = call.ReadArray<sl_telemetry>(1, router.telemetry)[0];
+    EXPECT_EQ(sl_integrity(&got), mistake == 0);
+    EXPECT_EQ(got.values + got.dropped, 0U);
+  }
+}
+
 INSTANTIATE_TEST_SUITE_P(, Gradients, LinkAndWireTest::Params(), ByName());
 
 }  // namespace

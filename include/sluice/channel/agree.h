@@ -16,14 +16,14 @@
 SL_DEVICE void sl_impl_open_header(sl_round *round, sl_bool on, sl_impl_arguments arguments,
                                    sl_u32 reader, sl_bool last) {
   const sl_channel *channel = &round->impl.channel;
-  sl_u32 counter = sl_ptx_ld_relaxed_sys_if(on, &channel->impl.faults.control->headers, 0);
+  round->impl.header = sl_impl_next_header(channel, on, arguments);
   sl_u32 paused =
       sl_ptx_ld_relaxed_sys_if(on && round->impl.lane < channel->lanes,
                                (const sl_u32 *)(channel->impl.paused + round->impl.lane), 0);
   if (on) sl_impl_count_reader(channel, reader, last);
   sl_impl_require(round, paused == 0, SL_IMPL_LANE_BUSY);
   round->impl.outline = on ? sl_impl_outline(arguments) : 0;
-  round->impl.header = sl_impl_make_header(on, counter, arguments);
+  round->impl.has_header = 1;
   round->impl.arguments = arguments;
   round->impl.owes_header = on && reader == 0;
 }

@@ -132,13 +132,14 @@ SL_IMPL_ANYWHERE sl_u64 sl_impl_hash_pack(const sl_u32 *word, sl_u32 factor) {
 }
 
 /* Their hash, which is never 0 and leaves the two low bits for the call's number. A word that is
- * not a constant costs one multiply-add. */
-SL_IMPL_ANYWHERE sl_u32 sl_impl_signature(sl_impl_arguments arguments) {
+ * not a constant costs one multiply-add. `dropped` is as in sl_impl_control, so that ranks whose
+ * sl_reset kept different ranks differ too. */
+SL_IMPL_ANYWHERE sl_u32 sl_impl_signature(sl_impl_arguments arguments, sl_u32 dropped) {
   sl_u64 sum = sl_impl_hash_pack(arguments.word, 0x85EBCA6BU) +
                sl_impl_hash_pack(arguments.word + 4, 0xC2B2AE35U) +
                sl_impl_hash_pack(arguments.word + 8, 0x27D4EB2FU) +
                sl_impl_hash_pack(arguments.word + 12, 0x965667B1U);
-  sl_u32 hash = (sl_u32)(sum * 0x9E3779B97F4A7C15ULL >> 32) & ~SL_IMPL_NUMBER_BITS;
+  sl_u32 hash = ((sl_u32)(sum * 0x9E3779B97F4A7C15ULL >> 32) ^ dropped) & ~SL_IMPL_NUMBER_BITS;
   return hash < 4 ? 4 : hash;
 }
 
@@ -147,7 +148,7 @@ SL_IMPL_ANYWHERE sl_u32 sl_impl_outline(sl_impl_arguments arguments) {
   const sl_u32 *word = arguments.word;
   sl_impl_arguments outline = {{word[0], word[1], word[2], word[3], word[4], word[5], 0,
                                 word[SL_IMPL_SETTINGS_WORD] & 15U << SL_IMPL_TYPE_SHIFT}};
-  return sl_impl_signature(outline);
+  return sl_impl_signature(outline, 0);
 }
 
 /* What a one-way transfer adds to its sender's header, and takes from its receiver's. */

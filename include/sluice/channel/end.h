@@ -102,7 +102,7 @@ SL_DEVICE sl_round sl_resume(sl_channel channel, sl_u32 lane, sl_wire wire) {
   sl_impl_header header = {state.word[2] != 0, state.word[3]};
   round.impl.header = header;
   round.impl.outline = state.word[2];
-  round.impl.paused = 1;
+  round.impl.paused = round.impl.has_header = 1;
   round.impl.sending = 0;
   round.impl.relaying = state.word[1] != 0;
   round.impl.root = round.impl.relaying ? (int)state.word[1] - 1 : 0;

@@ -25,11 +25,19 @@ typedef struct sl_impl_header {
   sl_u32 signature;
 } sl_impl_header;
 
-/* counter is control->headers, as this call found it. */
-SL_DEVICE sl_impl_header sl_impl_make_header(sl_bool awaited, sl_u32 counter,
+/* dropped and counter are control->dropped and control->headers, as this call found them. */
+SL_DEVICE sl_impl_header sl_impl_make_header(sl_bool awaited, sl_u32 dropped, sl_u32 counter,
                                              sl_impl_arguments arguments) {
-  sl_impl_header header = {awaited, sl_impl_signature(arguments) | counter / SL_IMPL_MOST_READERS};
+  sl_impl_header header = {awaited,
+                           sl_impl_signature(arguments, dropped) | counter / SL_IMPL_MOST_READERS};
   return header;
+}
+
+/* The same for a caller that has read neither. */
+SL_DEVICE sl_impl_header sl_impl_next_header(const sl_channel *channel, sl_bool awaited,
+                                             sl_impl_arguments arguments) {
+  sl_u64 both = sl_ptx_ld_relaxed_sys_pair_if(awaited, &channel->impl.faults.control->dropped);
+  return sl_impl_make_header(awaited, (sl_u32)both, (sl_u32)(both >> 32), arguments);
 }
 
 /* Readers 0 to n - 1 of control->headers each call this once they have read it. Their shares add up
@@ -105,11 +113,17 @@ SL_DEVICE sl_u32 sl_impl_poll_headers(const sl_channel *channel, sl_impl_header 
   return late & sources;
 }
 
-/* The same for a call that has no payload. */
+/* The same for a call that has no payload. ptxas narrows scalar loads to the signature, so they
+ * take half the registers. */
 SL_DEVICE sl_u32 sl_impl_poll_signatures(const sl_channel *channel, sl_impl_header header,
                                          int first, sl_u32 sources) {
-  sl_impl_words unused;
-  return sl_impl_poll_headers(channel, header, first, sources, &unused);
+  const sl_u64 *at = (const sl_u64 *)sl_impl_header_from(channel, header, first);
+  sl_u32 got[SL_BATCH], late = 0;
+  SL_UNROLL for (int k = 0; k < SL_BATCH; k++) got[k] =
+      (sl_u32)sl_ptx_ld_relaxed_sys_64_if(sources, at + k, 0);
+  SL_UNROLL for (int k = 0; k < SL_BATCH; k++) late =
+      sl_ptx_or_if(got[k] != header.signature, late, 1U << k);
+  return late & sources;
 }
 
 /* Whether every live rank's signature has come, and not all are this call's. */

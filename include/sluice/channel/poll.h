@@ -63,7 +63,9 @@ SL_DEVICE sl_bool sl_impl_poll(sl_round *round, int first, sl_bool waits, const 
   for (;;) {
     sl_impl_read_batch(round, first, at, slot);
     sl_u32 summary = 0, of[SL_BATCH], late = 0;
-    if (header.awaited) late = sl_impl_poll_signatures(channel, header, first, *present);
+    /* Behind a branch, ptxas would issue these loads only when the slots' have returned. */
+    if (round->impl.has_header)
+      late = sl_impl_poll_signatures(channel, header, first, header.awaited ? *present : 0);
     SL_UNROLL for (int k = 0; k < SL_BATCH; k++) {
       of[k] = sl_impl_inspect(0, slot[k], epoch, wire);
       summary = sl_impl_join(summary, of[k], wire);

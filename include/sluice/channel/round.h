@@ -42,6 +42,7 @@ typedef struct sl_round {
     sl_impl_arguments arguments;
     sl_u32 outline; /* sl_impl_outline of the arguments, or 0 without a header */
     sl_bool owes_header;
+    sl_bool has_header;   /* compile-time: header.awaited may be true */
     sl_bool paused;       /* compile-time: the lane has an sl_impl_paused_round */
     sl_bool may_agree;    /* compile-time: sl_agree is still in time */
     sl_bool across_nodes; /* compile-time: a notice may come in place of the root's result */
@@ -99,7 +100,7 @@ SL_DEVICE sl_bool sl_impl_give_up(sl_round *round, sl_impl_reason reason, int fi
 SL_DEVICE void sl_impl_open(sl_round *round) {
   sl_impl_header none = {0, 0};
   round->impl.header = none;
-  round->impl.outline = 0;
+  round->impl.outline = round->impl.has_header = 0;
   round->impl.paused = round->impl.owes_header = round->impl.may_agree = round->impl.across_nodes =
       0;
   round->collects = 1;

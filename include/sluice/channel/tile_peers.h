@@ -47,8 +47,9 @@ SL_DEVICE void sl_impl_open_tile_header(sl_tile *tile, sl_u32 counter) {
   arguments.word[SL_IMPL_COUNT_WORD] ^= (sl_u32)tile->status;
   arguments.word[SL_IMPL_COUNT_WORD + 1] ^= (sl_u32)tile->status;
   arguments.word[SL_IMPL_TAG_WORD] ^= (sl_u32)tile->status;
-  sl_impl_header header = sl_impl_make_header(
-      tile->status == SL_OK && sl_impl_tile_is_live(tile, peer), counter, arguments);
+  sl_impl_header header =
+      sl_impl_make_header(tile->status == SL_OK && sl_impl_tile_is_live(tile, peer),
+                          tile->impl.dropped, counter, arguments);
   if (peer == 0 && sends) sl_impl_record_call(channel, arguments);
   char *outbox = sl_impl_send_address(
       &channel->impl.peers, sl_impl_header_stage(channel->impl.header_outbox, header), peer);

@@ -8,7 +8,8 @@
 typedef struct sl_impl_control {
   sl_u32 status;           /* the first fault */
   sl_u32 multicast_status; /* SL_BAD_WIRE while the channel cannot multicast, else SL_OK */
-  sl_u32 dropped; /* a bit for each dropped rank of the first batch, and above them one for any */
+  sl_u32
+      dropped; /* a bit for each dropped rank of the first batch; above, a hash of any, never 0 */
   sl_u32 headers; /* the number of the next header, times SL_IMPL_MOST_READERS */
   sl_ranks live;
   sl_u64 calls;        /* that have sent a header */

@@ -50,14 +50,24 @@ SL_IMPL_HOST sl_status sl_impl_init_lane_states(const sl_channel *channel) {
   return status;
 }
 
+/* control->dropped. */
+SL_IMPL_HOST sl_u32 sl_impl_dropped_word(sl_ranks live, int ranks) {
+  sl_ranks all = sl_ranks_first(ranks);
+  if (sl_impl_ranks_cover(live, all)) return 0;
+  sl_filter filter = sl_keep_all();
+  filter.sources = live;
+  sl_u32 hash =
+      sl_impl_signature(sl_impl_arguments_of(sl_describe("", 0, SL_BYTES, filter), 0, ranks), 0);
+  return (hash >> SL_BATCH | 1) << SL_BATCH |
+         (sl_impl_ranks_batch(all, 0) & ~sl_impl_ranks_batch(live, 0));
+}
+
 SL_IMPL_HOST sl_status sl_impl_clear_state(const sl_owner *owner, sl_ranks live) {
   const sl_channel *channel = &owner->channel;
   sl_impl_control control;
   memset(&control, 0, sizeof control);
   control.live = live;
-  sl_ranks all = sl_ranks_first(channel->ranks);
-  control.dropped = sl_impl_ranks_batch(all, 0) & ~sl_impl_ranks_batch(live, 0);
-  control.dropped |= (sl_u32)!sl_impl_ranks_cover(live, all) << SL_BATCH;
+  control.dropped = sl_impl_dropped_word(live, channel->ranks);
   control.multicast_status = control.dropped || !owner->multicast ? SL_BAD_WIRE : SL_OK;
   sl_status status = sl_impl_copy_now(channel->impl.faults.control, NULL, 0,
                                       owner->impl.extent.state_bytes, "clear the channel's state");

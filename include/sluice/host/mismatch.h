@@ -73,13 +73,14 @@ SL_IMPL_HOST sl_status sl_impl_read_counts(const sl_owner *owner, const sl_impl_
 }
 
 /* Whether a rank's record is the one that its header was made from. */
-SL_IMPL_HOST sl_bool sl_impl_is_current(const sl_impl_calls *calls, sl_ranks live, int rank) {
+SL_IMPL_HOST sl_bool sl_impl_is_current(const sl_impl_calls *calls, const sl_impl_control *control,
+                                        int rank) {
   const sl_impl_call_record *record = &calls->records[rank];
   sl_u32 balance = calls->payloads[rank], self = (sl_u32)rank;
-  if (sl_impl_signature(record->arguments) != calls->first[rank]) return 0;
+  if (sl_impl_signature(record->arguments, control->dropped) != calls->first[rank]) return 0;
   if ((record->arguments.word[SL_IMPL_SETTINGS_WORD] & SL_IMPL_HAS_COUNTS) == 0) return 1;
   for (sl_u32 peer = 0; peer < SL_MAX_RANKS; peer++) {
-    if (!sl_ranks_has(live, (int)peer)) continue;
+    if (!sl_ranks_has(control->live, (int)peer)) continue;
     balance -= sl_impl_transfer_hash(self, peer, record->flow[peer].sent) -
                sl_impl_transfer_hash(peer, self, record->flow[peer].received);
   }
@@ -92,13 +93,13 @@ SL_IMPL_HOST sl_status sl_impl_read_records(const sl_owner *owner, const sl_impl
   const sl_channel *channel = &owner->channel;
   sl_status status = sl_impl_read_headers(owner, control, calls);
   *current = calls->notice.rank == ~0U ||
-             calls->notice.signature == sl_impl_signature(calls->notice.arguments);
+             calls->notice.signature == sl_impl_signature(calls->notice.arguments, 0);
   for (int rank = 0; rank < channel->ranks && status == SL_OK; rank++) {
     if (!sl_ranks_has(control->live, rank)) continue;
     status = sl_impl_read_from(owner, rank, owner->impl.extent.record_at, &calls->records[rank],
                                sl_impl_record_bytes(channel->ranks));
-    *current = *current && calls->reached[rank] == calls->made &&
-               sl_impl_is_current(calls, control->live, rank);
+    *current =
+        *current && calls->reached[rank] == calls->made && sl_impl_is_current(calls, control, rank);
   }
   return status;
 }
@@ -113,8 +114,17 @@ SL_IMPL_HOST void sl_impl_append_call(sl_u64 calls) {
   }
 }
 
+/* An MoE count from another node may only be held up on its way, so it tells nothing. */
+SL_IMPL_HOST sl_ranks sl_impl_ranks_of_node(const sl_owner *owner) {
+  int first = sl_impl_own_rank(owner) - owner->channel.rank;
+  sl_ranks node = sl_ranks_first(0);
+  for (int rank = 0; rank < owner->channel.ranks; rank++) node = sl_ranks_with(node, first + rank);
+  return node;
+}
+
 /* Says which call each of the missing ranks last reached. */
 SL_IMPL_HOST void sl_impl_append_reached(const sl_impl_calls *calls, sl_ranks missing) {
+  if (sl_ranks_count(missing) == 0) return;
   sl_bool any = calls->made != 0;
   for (int rank = 0; rank < SL_MAX_RANKS; rank++) any = any || calls->reached[rank] != 0;
   if (!any) return; /* the channel has run only rounds that have no header */
@@ -248,7 +258,10 @@ SL_IMPL_HOST sl_ranks sl_impl_append_mismatch(const sl_owner *owner, sl_impl_cal
   sl_impl_append(" in call %llu", calls->made - 1);
   const sl_impl_arguments *mine = &calls->records[own].arguments;
   char where[sizeof "node 4294967295, rank 4294967295"];
-  if (!current) {
+  if (!current && other != SL_NOBODY && calls->made == 1 &&
+      memcmp(&calls->records[other].arguments, mine, sizeof *mine) == 0) {
+    sl_impl_append(": sl_reset was given other live ranks on rank %d than on rank %d", other, own);
+  } else if (!current) {
     (void)sl_impl_append_set("; compare with rank", differ);
   } else if (other != SL_NOBODY) {
     (void)snprintf(where, sizeof where, "rank %d", other);
@@ -277,7 +290,8 @@ SL_IMPL_HOST sl_status sl_impl_append_calls(const sl_owner *owner, const sl_impl
     status = sl_impl_read_records(owner, control, calls, &current);
   if (status == SL_OK && mismatch)
     *missing = sl_impl_append_mismatch(owner, calls, control->live, current);
-  if (status == SL_OK && !mismatch) sl_impl_append_reached(calls, *missing);
+  if (status == SL_OK && !mismatch)
+    sl_impl_append_reached(calls, sl_ranks_and(*missing, sl_impl_ranks_of_node(owner)));
   free(calls);
   return status;
 }

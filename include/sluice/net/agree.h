@@ -34,7 +34,7 @@ SL_DEVICE void sl_impl_write_prefix(const sl_hop *hop, const sl_round *round, sl
                                     sl_bool differs) {
   const sl_channel *channel = &round->impl.channel;
   sl_pack *prefix = (sl_pack *)sl_hop_outbox(hop);
-  sl_u32 signature = sl_impl_signature(round->impl.arguments);
+  sl_u32 signature = sl_impl_signature(round->impl.arguments, 0);
   sl_pack first = {{signature, differs ? 0 : signature, 0, 0}};
   if (leads) sl_impl_store_arguments(prefix + 1, round->impl.arguments);
   /* The headers have come, and the records were stored before them, but this thread may not see
@@ -47,7 +47,7 @@ SL_DEVICE void sl_impl_write_prefix(const sl_hop *hop, const sl_round *round, sl
     if (theirs == signature) continue;
     sl_impl_arguments other =
         sl_impl_load_arguments(sl_impl_on_rank(channel, channel->impl.call_record, rank));
-    if (theirs != sl_impl_signature(other)) continue;
+    if (theirs != sl_impl_signature(other, 0)) continue;
     sl_impl_store_arguments(prefix + 1 + SL_IMPL_ARGUMENT_PACKS, other);
     first.word[1] = theirs;
     first.word[2] = (sl_u32)rank;
@@ -85,7 +85,7 @@ SL_DEVICE void sl_impl_post_notice(const sl_hop *hop, const sl_round *round, int
   const sl_channel *channel = &round->impl.channel;
   const sl_pack *prefix = (const sl_pack *)sl_hop_inbox(hop, node);
   sl_pack first = sl_ptx_ld_weak_pack(prefix);
-  sl_bool other = first.word[0] == sl_impl_signature(round->impl.arguments);
+  sl_bool other = first.word[0] == sl_impl_signature(round->impl.arguments, 0);
   SL_IMPL_NO_UNROLL for (int rank = 0; rank < round->ranks; rank++) {
     sl_impl_notice *notice =
         (sl_impl_notice *)sl_impl_on_rank(channel, channel->impl.header_inbox, rank);

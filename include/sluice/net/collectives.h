@@ -351,7 +351,7 @@ SL_DEVICE sl_status sl_net_route(sl_net net, sl_router router, const void *in, v
 
   sl_u64 values = count * (sl_u64)(net.nodes * net.channel.ranks);
   sl_impl_net_sweep sweep = sl_impl_net_sweep_over(
-      &net, sl_impl_describe_route("net router", router, count, type, 1), wire);
+      &net, sl_describe_route("net router", count, type, router, SL_TWO_SHOT), wire);
   while (sweep.tiles.index < sweep.tiles.packs) {
     sl_round round = sl_impl_send_tile(&sweep, &net, in, count, type, wire);
     sl_mask inside = sl_inside(sweep.index, count, type);

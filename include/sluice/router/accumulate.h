@@ -1,5 +1,5 @@
-/* Internal: the router's check and sum of the values that have arrived, for rounds and tiles
- * alike. */
+/* The router's check of its settings, and of the values that have arrived, and their sum. Rounds
+ * and tiles share it. */
 #ifndef SL_ROUTER_ACCUMULATE_H
 #define SL_ROUTER_ACCUMULATE_H
 
@@ -29,14 +29,17 @@ SL_DEVICE sl_status sl_impl_count_refusal(sl_status status, sl_router router, sl
   return status;
 }
 
-/* `shares` tells that the ranks exchange their telemetry, so that all must have it or none. */
-SL_DEVICE sl_call sl_impl_describe_route(const char *name, sl_router router, sl_u64 count,
-                                         sl_type type, sl_bool shares) {
+/* sl_describe for a kernel of your own that routes: the ranks also compare the router's limit,
+ * policy and mean, and in SL_TWO_SHOT whether it has telemetry. */
+SL_DEVICE sl_call sl_describe_route(const char *name, sl_u64 count, sl_type type, sl_router router,
+                                    sl_algorithm algorithm) {
   sl_filter filter = {sl_ranks_first(SL_MAX_RANKS), 0, 1, router.limit};
+  sl_bool shares = algorithm == SL_TWO_SHOT && router.telemetry != 0;
   sl_call call = sl_describe(name, count, type, filter);
+  call.algorithm = algorithm;
   call.impl.settings = (sl_u32)router.policy << SL_IMPL_POLICY_SHIFT |
                        (sl_u32)router.mean << SL_IMPL_MEAN_SHIFT |
-                       (sl_u32)(shares && router.telemetry != 0) << SL_IMPL_TELEMETRY_SHIFT;
+                       (sl_u32)shares << SL_IMPL_TELEMETRY_SHIFT;
   return call;
 }
 

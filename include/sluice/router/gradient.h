@@ -43,24 +43,23 @@ SL_DEVICE sl_pack sl_impl_weigh_gradient(sl_acc sum, float weight, sl_mask flows
 
 /* Writes the gradient of sl_route's or sl_route_tiled's input to out, given that input and this
  * rank's gradient of the output. It is called as sl_route is, with the same settings, and counts
- * nothing. out may be upstream. A pack that has a fault becomes zero.
+ * only in telemetry.faulted. out may be upstream. A pack that has a fault becomes zero.
  * Constant: type, algorithm, wire. */
 SL_DEVICE sl_status sl_route_gradient(sl_channel channel, sl_router router, const void *in,
                                       const void *upstream, void *out, sl_u64 count, sl_type type,
                                       sl_algorithm algorithm, sl_wire wire) {
-  router.telemetry = 0;
   sl_status status =
       sl_impl_check_route(&channel, router, count, sl_impl_routing(type, algorithm, wire),
                           sl_impl_check_lanes(&channel));
   if (status != SL_OK) return status;
 
+  sl_router counting = router;
+  router.telemetry = 0;
   sl_ranks live = *channel.impl.live;
   sl_u64 shards = algorithm == SL_ONE_SHOT ? 1 : (sl_u64)sl_ranks_count(live);
   sl_mask counted = sl_mask_if(sl_ranks_has(sl_impl_clean_sources(router, &live), channel.rank));
-  sl_call call = sl_impl_describe_route("router gradient", router, count, type, 0);
-  call.algorithm = algorithm;
   sl_sweep sweep = sl_sweep_over(channel, (sl_packs(count, type) + shards - 1) / shards, wire);
-  sl_sweep_agree(&sweep, call);
+  sl_sweep_agree(&sweep, sl_describe_route("router gradient", count, type, router, algorithm));
   while (sweep.index < sweep.packs) {
     sl_round round = sl_sweep_begin(&sweep);
     sl_impl_send_terms(&sweep, &round, in, count, type, algorithm);
@@ -106,6 +105,8 @@ SL_DEVICE sl_status sl_route_gradient(sl_channel channel, sl_router router, cons
     }
     sl_sweep_end(&sweep, &round);
   }
+  if (counting.telemetry != 0)
+    sl_impl_add_to_counter(&counting.telemetry->faulted, sweep.status != SL_OK);
   return sweep.status;
 }
 

@@ -101,16 +101,16 @@ SL_DEVICE sl_pack sl_receive_routed(sl_round *round, sl_router router, sl_u64 in
   sl_impl_reason mistake = sl_impl_check_router(router);
   sl_impl_require(round, mistake == SL_IMPL_NO_FAULT, mistake);
 
-  sl_u64 values = count * (sl_u64)sl_ranks_count(sl_live(round));
+  sl_u32 members = (sl_u32)sl_ranks_count(sl_live(round));
   sl_mask inside = sl_inside(index, count, type);
   sl_pack result = sl_pack_zero();
   round->impl.drained = 1;
   if (round->collects) result = sl_impl_route_pack(round, router, inside, type);
   result = sl_relay(round, result);
-  sl_bool differ = round->impl.header.awaited && round->status == SL_MISMATCH;
+  sl_bool differ = round->impl.has_header && round->status == SL_MISMATCH;
   result = sl_select(sl_pack_zero(), result, SL_U32, sl_mask_if(differ));
-  return sl_impl_count_result(round, router, result, inside, values & sl_impl_ones_if(index == 0),
-                              rooted, type);
+  return sl_impl_count_result(round, router, result, inside,
+                              count * members & sl_impl_ones_if(index == 0), rooted, type);
 }
 
 /* Takes this rank's share of the telemetry, in 31-bit pieces, which are never the sentinel. */
@@ -143,6 +143,7 @@ SL_DEVICE sl_status sl_impl_add_counts(sl_round *round, sl_pack counts, sl_telem
  * dropped and how many of its own values were bad. Without telemetry, which then no rank has, it
  * does nothing. Every thread of the grid calls it once its rounds have ended. It has one block-wide
  * barrier, and the last block to finish runs a round on lane 0 and returns that round's status.
+ * That round has a header, so a rank that skips it cannot take the counts for its next call's data.
  * Constant: wire. */
 SL_DEVICE sl_status sl_share_telemetry(sl_channel channel, sl_router router, sl_wire wire) {
   sl_telemetry *telemetry = router.telemetry;
@@ -153,6 +154,8 @@ SL_DEVICE sl_status sl_share_telemetry(sl_channel channel, sl_router router, sl_
 
   sl_pack mine = sl_impl_take_counts(&channel);
   sl_round round = sl_impl_start(channel, 0, wire);
+  if (channel.impl.unchecked == 0)
+    sl_impl_agree_if(&round, 1, sl_describe("telemetry", 0, SL_BYTES, sl_keep_all()), 1);
   return sl_impl_add_counts(&round, mine, telemetry, 0);
 }
 
@@ -167,10 +170,8 @@ SL_DEVICE sl_status sl_route(sl_channel channel, sl_router router, const void *i
                           sl_impl_check_lanes(&channel));
   if (status != SL_OK) return status;
 
-  sl_call call = sl_impl_describe_route("router", router, count, type, algorithm == SL_TWO_SHOT);
-  call.algorithm = algorithm;
   sl_sweep sweep = sl_sweep_over(channel, sl_packs(count, type), wire);
-  sl_sweep_agree(&sweep, call);
+  sl_sweep_agree(&sweep, sl_describe_route("router", count, type, router, algorithm));
   while (sweep.index < sweep.packs) {
     sl_pack mine = sl_load(in, sweep.index, count, type);
     sl_round round = sl_sweep_begin(&sweep);
@@ -179,7 +180,9 @@ SL_DEVICE sl_status sl_route(sl_channel channel, sl_router router, const void *i
              sl_receive_routed(&round, router, sweep.index, count, type));
     sl_sweep_end(&sweep, &round);
   }
-  if (algorithm == SL_TWO_SHOT) status = sl_share_telemetry(channel, router, wire);
+  /* The call's header has shown that every rank has telemetry, or none. */
+  if (algorithm == SL_TWO_SHOT)
+    status = sl_share_telemetry(sl_without_agreement(channel), router, wire);
   return sweep.status == SL_OK ? status : sweep.status;
 }
 

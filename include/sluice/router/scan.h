@@ -29,8 +29,7 @@ SL_DEVICE sl_status sl_impl_share_clean_flag(const sl_channel *channel, sl_call 
                                              sl_ranks *clean, sl_bool is_clean) {
   sl_ptx_position here = sl_ptx_get_position();
   sl_impl_arguments arguments = sl_impl_arguments_of(call, channel->impl.tag, channel->ranks);
-  sl_impl_header header = sl_impl_make_header(
-      1, sl_ptx_ld_relaxed_sys(&channel->impl.faults.control->headers), arguments);
+  sl_impl_header header = sl_impl_next_header(channel, 1, arguments);
   sl_status status = sl_impl_first_fault(&channel->impl.faults);
   sl_ranks live = sl_impl_ranks_if(channel->impl.faults.control->live, status == SL_OK);
   if (here.thread == 0 && status == SL_OK) sl_impl_record_call(channel, arguments);
@@ -74,9 +73,9 @@ SL_DEVICE sl_status sl_route_scan(sl_channel channel, sl_router router, const vo
   }
   sl_u32 bad_blocks = 0;
   if (!sl_ptx_block_any(sl_impl_last_in_grid(&channel, bad, &bad_blocks))) return SL_OK;
-  status = sl_impl_share_clean_flag(&channel,
-                                    sl_impl_describe_route("router scan", router, count, type, 0),
-                                    router.clean, !sl_ptx_block_any(bad_blocks != 0));
+  status = sl_impl_share_clean_flag(
+      &channel, sl_describe_route("router scan", count, type, router, SL_ONE_SHOT), router.clean,
+      !sl_ptx_block_any(bad_blocks != 0));
   if (router.telemetry != 0)
     sl_impl_add_to_counter(&router.telemetry->faulted, status != SL_OK && here.thread == 0);
   return status;

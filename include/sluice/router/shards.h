@@ -34,7 +34,7 @@ SL_DEVICE sl_status sl_route_to_shard(sl_channel channel, sl_router router, int 
   sl_status refusal = sl_impl_check_nodes(&channel, router, count, (sl_u32)node + 1ULL, type, wire);
   sl_sweep sweep = sl_sweep_over(channel, refusal == SL_OK ? sl_packs(count, type) : 0, wire);
   if (refusal == SL_OK)
-    sl_sweep_agree(&sweep, sl_impl_describe_route("route to shard", router, count, type, 0));
+    sl_sweep_agree(&sweep, sl_describe_route("route to shard", count, type, router, SL_ONE_SHOT));
   while (sweep.index < sweep.packs) {
     sl_pack mine = sl_load(in, sweep.index, count, type);
     sl_mask inside = sl_inside(sweep.index, count, type);
@@ -93,7 +93,7 @@ SL_DEVICE sl_status sl_route_from_shard(sl_channel channel, sl_router router, in
 
   status = sl_impl_check_shard(&channel, packs);
   sl_sweep sweep = sl_sweep_over(channel, sl_packs(count, type), wire);
-  sl_sweep_agree(&sweep, sl_impl_describe_route("route from shard", router, count, type, 0));
+  sl_sweep_agree(&sweep, sl_describe_route("route from shard", count, type, router, SL_ONE_SHOT));
   while (sweep.index < sweep.packs) {
     sl_impl_shard_index place =
         sl_impl_shard_index_of(router, sweep.index, count, type, channel.ranks);

@@ -154,10 +154,12 @@ SL_DEVICE sl_pack sl_tile_route(sl_tile *tile, sl_router router) {
 SL_DEVICE sl_status sl_route_tiled(sl_channel channel, sl_router router, const void *in, void *out,
                                    sl_u64 count, sl_type type, sl_form form, sl_wire wire) {
   sl_impl_reason reason = sl_impl_check_router(router);
-  sl_tile tile = sl_impl_start_tiles(
-      channel, sl_impl_describe_route("router", router, count, type, form == SL_FORM_TWO_SHOT),
-      sl_impl_either_shot(form), wire, sl_impl_tile_routing(type, form, wire),
-      reason == SL_IMPL_NO_FAULT ? sl_impl_check_shot(form) : reason);
+  sl_tile tile =
+      sl_impl_start_tiles(channel,
+                          sl_describe_route("router", count, type, router,
+                                            form == SL_FORM_TWO_SHOT ? SL_TWO_SHOT : SL_ONE_SHOT),
+                          sl_impl_either_shot(form), wire, sl_impl_tile_routing(type, form, wire),
+                          reason == SL_IMPL_NO_FAULT ? sl_impl_check_shot(form) : reason);
   if (!tile.open) return sl_impl_count_refusal(tile.status, router, count);
   SL_IMPL_NO_UNROLL for (; tile.open; sl_tile_next(&tile)) {
     sl_tile_send(&tile, sl_tile_load(&tile, in));

@@ -32,18 +32,26 @@ __global__ void Scan(Route args) {
   if (threadIdx.x == 0) Report(args, status);
 }
 
-__global__ void RoutePack(Route args) {
-  sl_u32 index = ThreadIndex();
-  if (index >= sl_packs(args.count, args.type)) return;
+SL_DEVICE void RouteOne(const Route &args, sl_u32 index) {
   sl_u32 word = args.channel.rank % 2 == 0 ? 0x7FFF7FFF : 0x3C003C00;
   sl_pack stray = {{word, word, word, word}};
   sl_pack mine = sl_select(sl_load(args.in, index, args.count, args.type), stray, args.type,
                            sl_inside(index, args.count, args.type));
   sl_round round = sl_begin(args.channel, index, args.channel.wire);
-  sl_broadcast(&round, mine);
+  if (args.algorithm == SL_TWO_SHOT) {
+    sl_send_to_root(&round, static_cast<int>(index) % round.ranks, mine);
+  } else {
+    sl_broadcast(&round, mine);
+  }
   static_cast<sl_pack *>(args.out)[index] =
       sl_receive_routed(&round, args.router, index, args.count, args.type);
   Report(args, sl_end(&round));
+}
+
+__global__ void RoutePack(Route args) {
+  if (ThreadIndex() < sl_packs(args.count, args.type)) RouteOne(args, ThreadIndex());
+  if (args.algorithm == SL_TWO_SHOT)
+    Report(args, sl_share_telemetry(args.channel, args.router, args.channel.wire));
 }
 
 }  // namespace
