@@ -245,7 +245,7 @@ class Distributed(unittest.TestCase):
             self.assertEqual(guard.bad_per_rank.tolist(), [0, 20, 0])
             self.assertFalse(gradient(models[1], mine(inputs) * NAN).any())
             with self.assertRaisesRegex(ValueError, "would hide an overflow"):
-                st.GradientGuard(group, "value", loss_scaling=True)
+                st.guard_hook(st.GradientGuard(group, "value", loss_scaling=True), None)
             guard.loss_scaling = True
             self.assertTrue(gradient(models[1], mine(inputs) * NAN).isnan().all())
             self.assertTrue(gradient(models[1], mine(inputs)).isfinite().all())

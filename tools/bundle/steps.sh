@@ -56,7 +56,7 @@ step() {
   limited "${@:2}"
   local detail
   if [[ $ending == unfinished ]] &&
-    grep -qsE '\.\.\. (FAIL|ERROR)$|\*\*wrong\*\*' "$log" "$table"; then
+    grep -qsE '(^|\.\.\. )(FAIL|ERROR)$|\*\*wrong\*\*' "$log" "$table"; then
     ending=failed
   fi
   if [[ $ending == failed ]] && ! grep -qE '^failed (pytorch|package)/' "$log" &&

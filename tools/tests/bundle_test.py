@@ -254,7 +254,10 @@ class Quick(Unpacked):
         self.assertIn("- kit/window\n", self.report.partition("## Not run")[2])
 
     def test_a_step_that_is_cut_off_after_a_failure_has_failed(self):
-        for news in ['echo "| 8 B | **wrong** |" >"${@: -1}"', "echo 'test (a.B.test) ... FAIL'"]:
+        for news in [
+            'echo "| 8 B | **wrong** |" >"${@: -1}"',
+            "printf 'test ... x\\nFAIL\\n'",
+        ]:
             self.stub_machine(
                 f"[[ $* != *--table* ]] || {{ {news}; while sleep 0.2; do echo; done; }}"
             )

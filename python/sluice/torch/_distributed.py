@@ -59,16 +59,14 @@ class GradientGuard:
     loss_scaling: bool = False
     bad_per_rank: Tensor | None = field(default=None, init=False)
 
-    def __post_init__(self) -> None:
-        if self.loss_scaling and self.policy in ("value", "element"):
-            raise ValueError(
-                f'policy is "{self.policy}", which would hide an overflow from the scaler: '
-                'with loss_scaling use "rank" or "all"'
-            )
-
 
 def guard_hook(state: GradientGuard, bucket: GradBucket) -> torch.futures.Future[Tensor]:
     """For `register_comm_hook`: averages each bucket over the gradients that are good."""
+    if state.loss_scaling and state.policy in ("value", "element"):
+        raise ValueError(
+            f'policy is "{state.policy}", which would hide an overflow from the scaler: '
+            'with loss_scaling use "rank" or "all"'
+        )
     mean, telemetry = route(
         bucket.buffer(), state.group, state.policy, mean=True, limit=state.limit
     )
