@@ -45,6 +45,17 @@ TEST_P(RawRounds, OfOneOrTwoHopsGoOnInALaterKernel) {
   channel.ExpectNoFault();
 }
 
+TEST_P(RawRounds, TakeOneSourcesPackOrZerosForNoRank) {
+  TestChannel channel = Open();
+  for (int source : {0, ranks() - 1, -1, ranks()}) {
+    StepsCall call(channel, kBegin | kSend | kTake | kEnd);
+    for (int rank : call.everyone()) call.args(rank).count = static_cast<sl_u32>(source);
+    call.RunAll();
+    call.ExpectSums(source < ranks() ? source + 1 : 0);
+  }
+  channel.ExpectNoFault();
+}
+
 TEST_P(RawRounds, ThatAgreeNameACountThatDiffers) {
   for (int root : {-1, 1}) {
     for (unsigned pause : {0U, kPause}) {

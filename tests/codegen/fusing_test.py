@@ -1,7 +1,5 @@
 """Holds the machine code of the gate, the epilogues and the fused norm sample to their promises."""
 
-import unittest
-
 from ptx_flow import branches_on_data, compiled_arithmetic
 from sass_test import BATCH, ListingTest
 
@@ -57,7 +55,3 @@ class FusedNormSample(ListingTest):
             with self.subTest(label):
                 self.assertLessEqual(kernel.local_bytes, 64 if label.endswith("sm_80") else 0)
                 self.assertEqual(kernel.poll_runs().count(BATCH + ("one_shot" in label)), 1)
-
-
-if __name__ == "__main__":
-    unittest.main()

@@ -41,7 +41,7 @@ GUARDED(store_4x32, sl_ptx_st_relaxed_sys_4x32_if(on, at, pack))
 GUARDED(store_2x64, sl_ptx_st_relaxed_sys_2x64_if(on, at, pack))
 
 GUARDED(count, sl_ptx_red_add_relaxed_gpu_if(on, at, pack.word[0]))
-GUARDED(count_shared, sl_ptx_red_shared_increment_if(on, static_cast<sl_u32 *>(at)))
+GUARDED(count_shared, sl_ptx_red_inc_relaxed_shared_if(on, static_cast<sl_u32 *>(at)))
 GUARDED(red_f32, sl_ptx_red_relaxed_sys_if(on, at, SL_F32, pack.word[0]))
 GUARDED(red_f16, sl_ptx_red_relaxed_sys_if(on, at, SL_F16, pack.word[0]))
 GUARDED(red_bf16, sl_ptx_red_relaxed_sys_if(on, at, SL_BF16, pack.word[0]))

@@ -1,9 +1,5 @@
 """The critical path and the traffic of the attention merge, as the simulator counts them."""
 
-import json
-import tempfile
-from pathlib import Path
-
 from simulator import CasesTest, run_cases
 
 RANKS = 8
@@ -14,10 +10,7 @@ HEADER_BYTES = 8
 
 class Paths(CasesTest):
     def test_a_planned_merge_takes_one_crossing_and_one_more_pack_for_each_head(self):
-        with tempfile.TemporaryDirectory() as directory:
-            report = Path(directory) / "report.json"
-            self.assert_passes(run_cases("MergePlanned.*", "--gpus", RANKS, "--report", report))
-            launches = json.loads(report.read_text())
+        launches, _ = self.launches(run_cases, "MergePlanned.*", "--gpus", RANKS)
         for kernel, copies in [("MergeToAll", 1), ("MergeToOwners", RANKS - 1)]:
             with self.subTest(kernel):
                 merges = [launch for launch in launches if kernel in launch["kernel"]]

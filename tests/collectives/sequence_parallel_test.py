@@ -1,21 +1,12 @@
 """The sequence-parallel norm's bytes, and its protocol under more seeds and a GPU that dies."""
 
-import json
-import os
-import tempfile
-import unittest
-
 from simulator import CasesTest, run_cases
 
 
 class SequenceParallel(CasesTest):
     def test_the_second_hop_has_half_the_bytes_of_the_first(self):
         ranks, row_bytes = 8, 2048 * 2  # each rank owns one token
-        with tempfile.NamedTemporaryFile(dir=os.environ.get("TEST_TMPDIR")) as report:
-            flags = ["--gpus", ranks, "--orderly", "--report", report.name]
-            self.assert_passes(run_cases("*Traffic", *flags))
-            with open(report.name) as text:
-                launches = json.load(text)
+        launches, _ = self.launches(run_cases, "*Traffic", "--gpus", ranks, "--orderly")
 
         # A hop of bf16, and then a header of 8 bytes to each peer.
         hop, headers = (ranks - 1) * row_bytes, (ranks - 1) * 8
@@ -32,7 +23,3 @@ class SequenceParallel(CasesTest):
             with self.subTest(at=at):
                 flags = ["--gpus", 3, "--die", 1, "--at", at, "--seed", at]
                 self.assert_passes(run_cases("*Death", *flags))
-
-
-if __name__ == "__main__":
-    unittest.main()

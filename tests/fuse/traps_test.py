@@ -1,7 +1,5 @@
 """A call with no status traps on what it does not take, before it touches memory."""
 
-import unittest
-
 from simulator import STOPPED, CasesTest, run_cases
 
 F32, F16, BF16, F64, I32, U32, I64, U64, BYTES, NO_TYPE = range(10)
@@ -53,7 +51,3 @@ class Traps(CasesTest):
         calls += [(callee, F32, 1) for callee in OF_A_WIDTH]
         calls += [(QUANTIZE_ROW, F32, scaling) for scaling in range(3)]
         self.assert_passes(make(calls, MEMORY="1"))
-
-
-if __name__ == "__main__":
-    unittest.main()

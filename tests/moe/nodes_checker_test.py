@@ -1,9 +1,6 @@
 """MoE across nodes on each shape of machine, under many seeds, with a flaw, and with a death."""
 
-import json
-import os
 import re
-import tempfile
 
 from simulator import CasesTest, run_cases
 
@@ -40,12 +37,8 @@ class Checker(CasesTest):
                 self.assert_passes(run("Death.*", 3, 2, *flags, env=SHORT_RING))
 
     def test_the_network_carries_the_rows_that_it_must_and_under_a_tenth_more(self):
-        with tempfile.NamedTemporaryFile(dir=os.environ.get("TEST_TMPDIR")) as report:
-            done = run("Traffic.*", 4, 2, "--report", report.name)
-            self.assert_passes(done)
-            with open(report.name) as text:
-                launches = json.load(text)
-        wanted = re.findall(r"rows: (\d+) out, (\d+) back", done.stdout)
+        launches, output = self.launches(run, "Traffic.*", 4, 2)
+        wanted = re.findall(r"rows: (\d+) out, (\d+) back", output)
         self.assertEqual(len(wanted), 2)
         for way, kernel in enumerate(["Dispatch", "Finish"]):
             sent = [launch["network_bytes"] for launch in launches if kernel in launch["kernel"]]

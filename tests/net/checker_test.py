@@ -1,9 +1,5 @@
 """Runs the cases that need a machine of their own: flawed code, a node that dies, and counts."""
 
-import json
-import os
-import tempfile
-
 from simulator import CasesTest, run_cases
 
 # NCCL's shortest default ring.
@@ -68,10 +64,8 @@ class Checker(CasesTest):
 
     def test_each_rank_sends_its_shard_in_fp32_once_to_each_other_node(self):
         nodes, node_ranks, count = 3, 4, 20011
-        with tempfile.NamedTemporaryFile(dir=os.environ.get("TEST_TMPDIR")) as report:
-            self.assert_passes(run("Traffic", nodes, node_ranks, "--report", report.name))
-            with open(report.name) as text:
-                sums = [launch for launch in json.load(text) if "SumF16" in launch["kernel"]]
+        launches, _ = self.launches(run, "Traffic", nodes, node_ranks)
+        sums = [launch for launch in launches if "SumF16" in launch["kernel"]]
         self.assertEqual(len(sums), nodes * node_ranks)
         ideal = (nodes - 1) * count / node_ranks * 4
         for launch in sums:

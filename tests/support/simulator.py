@@ -1,8 +1,10 @@
 """Runs the simulator that $SIM names, with the libraries of $SANITIZERS preloaded if it is set."""
 
+import json
 import os
 import shlex
 import subprocess
+import tempfile
 import unittest
 
 STOPPED = 70  # the simulator's own exit status
@@ -43,6 +45,14 @@ class CasesTest(unittest.TestCase):
     def assert_passes(self, done, seeds=1, cases=1):
         self.assertEqual(done.returncode, 0, done.stdout[-2000:] + done.stderr)
         self.assertEqual(done.stdout.count(f"[  PASSED  ] {cases} test"), seeds)
+
+    def launches(self, run, *arguments):
+        """Returns the simulator's report on a passing run(*arguments), and the run's output."""
+        with tempfile.NamedTemporaryFile(dir=os.environ.get("TEST_TMPDIR")) as report:
+            done = run(*arguments, "--report", report.name)
+            self.assert_passes(done)
+            with open(report.name) as text:
+                return json.load(text), done.stdout
 
     def assert_fails_with(self, done, text):
         self.assertEqual(done.returncode, 1, done.stderr)

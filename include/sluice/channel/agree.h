@@ -22,7 +22,7 @@ SL_DEVICE void sl_impl_open_header(sl_round *round, sl_bool on, sl_impl_argument
                                (const sl_u32 *)(channel->impl.paused + round->impl.lane), 0);
   if (on) sl_impl_count_reader(channel, reader, last);
   sl_impl_require(round, paused == 0, SL_IMPL_LANE_BUSY);
-  round->impl.outline = on ? sl_impl_outline(arguments) : 0;
+  round->impl.shape_hash = on ? sl_impl_shape_hash(arguments) : 0;
   round->impl.has_header = 1;
   round->impl.arguments = arguments;
   round->impl.owes_header = on && reader == 0;
@@ -48,8 +48,8 @@ SL_DEVICE void sl_impl_agree_if(sl_round *round, sl_bool on, sl_call call, sl_u6
  * pause: the name, count and type. */
 SL_DEVICE void sl_agree(sl_round *round, sl_call call, sl_u32 lanes) {
   if (round->impl.paused) {
-    sl_u32 own = sl_impl_outline(sl_impl_arguments_of(call, 0, round->ranks));
-    sl_impl_require(round, round->impl.outline == 0 || round->impl.outline == own,
+    sl_u32 own = sl_impl_shape_hash(sl_impl_arguments_of(call, 0, round->ranks));
+    sl_impl_require(round, round->impl.shape_hash == 0 || round->impl.shape_hash == own,
                     SL_IMPL_HALVES_DIFFER);
     sl_impl_record_misuse(round);
     return;

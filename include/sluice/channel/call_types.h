@@ -144,11 +144,11 @@ SL_IMPL_ANYWHERE sl_u32 sl_impl_signature(sl_impl_arguments arguments, sl_u32 dr
 }
 
 /* The signature of the name, count and type alone, which the two halves of a call share. */
-SL_IMPL_ANYWHERE sl_u32 sl_impl_outline(sl_impl_arguments arguments) {
+SL_IMPL_ANYWHERE sl_u32 sl_impl_shape_hash(sl_impl_arguments arguments) {
   const sl_u32 *word = arguments.word;
-  sl_impl_arguments outline = {{word[0], word[1], word[2], word[3], word[4], word[5], 0,
-                                word[SL_IMPL_SETTINGS_WORD] & 15U << SL_IMPL_TYPE_SHIFT}};
-  return sl_impl_signature(outline, 0);
+  sl_impl_arguments shape = {{word[0], word[1], word[2], word[3], word[4], word[5], 0,
+                              word[SL_IMPL_SETTINGS_WORD] & 15U << SL_IMPL_TYPE_SHIFT}};
+  return sl_impl_signature(shape, 0);
 }
 
 /* What a one-way transfer adds to its sender's header, and takes from its receiver's. */

@@ -78,8 +78,8 @@ SL_DEVICE sl_status sl_pause(sl_round *round) {
   sl_impl_record_misuse(round);
 
   sl_impl_paused_round *paused = round->impl.channel.impl.paused + round->impl.lane;
-  sl_pack state = {{1, round->impl.relaying ? (sl_u32)round->impl.root + 1 : 0, round->impl.outline,
-                    round->impl.header.signature}};
+  sl_pack state = {{1, round->impl.relaying ? (sl_u32)round->impl.root + 1 : 0,
+                    round->impl.shape_hash, round->impl.header.signature}};
   sl_bool ok = round->status == SL_OK;
   sl_ptx_st_relaxed_sys_4x32_if(ok, &paused->state, state);
   if (round->impl.relaying) sl_ptx_st_relaxed_sys_4x32_if(ok, &paused->kept, round->impl.kept);
@@ -101,13 +101,13 @@ SL_DEVICE sl_round sl_resume(sl_channel channel, sl_u32 lane, sl_wire wire) {
 
   sl_impl_header header = {state.word[2] != 0, state.word[3]};
   round.impl.header = header;
-  round.impl.outline = state.word[2];
+  round.impl.shape_hash = state.word[2];
   round.impl.paused = round.impl.has_header = 1;
   round.impl.sending = 0;
   round.impl.relaying = state.word[1] != 0;
   round.impl.root = round.impl.relaying ? (int)state.word[1] - 1 : 0;
   round.impl.kept = kept;
-  round.impl.sent_home = 1; /* for all that this thread knows */
+  round.impl.sent_to_self = 1; /* for all that this thread knows */
   round.collects = !round.impl.relaying || round.impl.root == round.rank;
   return round;
 }

@@ -183,13 +183,13 @@ SL_DEVICE sl_bool sl_impl_flows_differ(const sl_one_way *way, const sl_round *ro
   sl_u32 balance = 0;
   SL_IMPL_NO_UNROLL for (int rank = 0; rank < round->ranks; rank++) {
     if (!sl_ranks_has(round->impl.members, rank)) continue;
-    sl_u64 got = sl_impl_read_header(channel, header, rank);
+    sl_u64 got = sl_impl_ld_relaxed_header(channel, header, rank);
     sl_u32 payload = (sl_u32)(got >> 32), from = payload >> 8;
     if ((sl_u32)got != header.signature) return 0;
     if (!way->discards) {
       balance += payload;
     } else if (from < (sl_u32)round->ranks) {
-      got = sl_impl_read_header(channel, header, (int)from);
+      got = sl_impl_ld_relaxed_header(channel, header, (int)from);
       if ((sl_u32)got != header.signature) return 0;
       balance |= (got >> 32 & 0xFF) != (sl_u32)rank;
     }

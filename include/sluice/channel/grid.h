@@ -57,21 +57,25 @@ SL_DEVICE sl_status sl_impl_await_blocks(sl_impl_faults faults) {
   return sl_impl_first_fault(&faults);
 }
 
-/* Goes between two collectives, sweeps or tile loops on a channel in one kernel: a grid-wide
- * barrier on this GPU, after which every thread also sees what the grid has written. Every thread
- * calls it, in a grid whose blocks are all resident, and a whole block gets the channel's status.
- * Only one launch at a time may use it on a channel. It ends at a fault, at sl_abort, or after
- * twice the channel's timeout. */
-SL_DEVICE sl_status sl_next_call(sl_channel channel) {
+SL_DEVICE sl_status sl_impl_grid_barrier(sl_impl_faults faults) {
   /* Pairs with the one in sl_impl_await_blocks, and acts as sl_next's. */
   sl_ptx_fence_acq_rel_gpu();
   sl_ptx_block_sync();
   sl_status status = SL_OK;
   if (sl_ptx_get_position().thread == 0) {
     sl_ptx_fence_acq_rel_gpu(); /* releases the whole block's writes */
-    status = sl_impl_await_blocks(channel.impl.faults);
+    status = sl_impl_await_blocks(faults);
   }
-  return sl_impl_block_status(&channel.impl.faults, status);
+  return sl_impl_block_status(&faults, status);
+}
+
+/* Goes between two collectives, sweeps or tile loops on a channel in one kernel: a grid-wide
+ * barrier on this GPU, after which every thread also sees what the grid has written. Every thread
+ * calls it, in a grid whose blocks are all resident, and a whole block gets the channel's status.
+ * Only one launch at a time may use it on a channel. It ends at a fault, at sl_abort, or after
+ * twice the channel's timeout. */
+SL_DEVICE sl_status sl_next_call(sl_channel channel) {
+  return sl_impl_grid_barrier(channel.impl.faults);
 }
 
 #endif

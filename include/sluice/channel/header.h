@@ -51,21 +51,21 @@ SL_DEVICE sl_impl_call_record *sl_impl_own_record(const sl_channel *channel) {
   return (sl_impl_call_record *)channel->impl.call_record;
 }
 
-SL_DEVICE void sl_impl_store_words(sl_pack *at, const sl_u32 *word) {
+SL_DEVICE void sl_impl_st_relaxed_words(sl_pack *at, const sl_u32 *word) {
   sl_pack pack = {{word[0], word[1], word[2], word[3]}};
   sl_ptx_st_relaxed_sys_4x32_if(1, at, pack);
 }
 
-SL_DEVICE void sl_impl_store_arguments(void *at, sl_impl_arguments arguments) {
-  sl_impl_store_words((sl_pack *)at, arguments.word);
-  sl_impl_store_words((sl_pack *)at + 1, arguments.word + 4);
-  sl_impl_store_words((sl_pack *)at + 2, arguments.word + 8);
-  sl_impl_store_words((sl_pack *)at + 3, arguments.word + 12);
+SL_DEVICE void sl_impl_st_relaxed_arguments(void *at, sl_impl_arguments arguments) {
+  sl_impl_st_relaxed_words((sl_pack *)at, arguments.word);
+  sl_impl_st_relaxed_words((sl_pack *)at + 1, arguments.word + 4);
+  sl_impl_st_relaxed_words((sl_pack *)at + 2, arguments.word + 8);
+  sl_impl_st_relaxed_words((sl_pack *)at + 3, arguments.word + 12);
 }
 
 /* One thread of a call that sends its header does this, for sl_check. */
 SL_DEVICE void sl_impl_record_call(const sl_channel *channel, sl_impl_arguments arguments) {
-  sl_impl_store_arguments(&sl_impl_own_record(channel)->arguments, arguments);
+  sl_impl_st_relaxed_arguments(&sl_impl_own_record(channel)->arguments, arguments);
   sl_ptx_red_add_relaxed_gpu_if(1, &channel->impl.faults.control->calls, 1);
 }
 
@@ -75,7 +75,8 @@ SL_DEVICE const char *sl_impl_header_from(const sl_channel *channel, sl_impl_hea
   return channel->impl.header_inbox + sl_impl_header_offset(header.signature, source);
 }
 
-SL_DEVICE sl_u64 sl_impl_read_header(const sl_channel *channel, sl_impl_header header, int source) {
+SL_DEVICE sl_u64 sl_impl_ld_relaxed_header(const sl_channel *channel, sl_impl_header header,
+                                           int source) {
   return sl_ptx_ld_relaxed_sys_64_if(1, sl_impl_header_from(channel, header, source), 0);
 }
 
@@ -131,7 +132,7 @@ SL_DEVICE sl_bool sl_impl_signatures_differ(const sl_channel *channel, sl_impl_h
   sl_u32 differences = 0;
   SL_IMPL_NO_UNROLL for (int rank = 0; rank < channel->ranks; rank++) {
     if (sl_impl_is_live(channel, rank))
-      differences |= (sl_u32)sl_impl_read_header(channel, header, rank) ^ header.signature;
+      differences |= (sl_u32)sl_impl_ld_relaxed_header(channel, header, rank) ^ header.signature;
   }
   return differences != 0 && (differences & SL_IMPL_NUMBER_BITS) == 0;
 }
@@ -149,7 +150,7 @@ SL_DEVICE sl_impl_reason sl_impl_check_header_wait(const sl_channel *channel, sl
   return (sl_impl_reason)sl_impl_check_wait(&channel->impl.faults, wait, due, so_far);
 }
 
-/* sl_impl_keep_waiting likewise. */
+/* The same after each failed poll, which it counts. */
 SL_DEVICE sl_impl_reason sl_impl_keep_awaiting_headers(const sl_channel *channel,
                                                        sl_impl_header header, sl_impl_wait *wait,
                                                        sl_status so_far) {

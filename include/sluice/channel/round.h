@@ -27,20 +27,20 @@ typedef struct sl_round {
     sl_bool multicasts;      /* compile-time: sl_require_multicast was called */
     sl_bool active;          /* false after misuse or an earlier fault; a timeout leaves it true */
     sl_ranks sent;
-    sl_bool sending;   /* some peer may not have been sent to yet */
-    sl_bool sent_home; /* this thread has unicast to its own slots since it last multicast */
-    int next_batch;    /* the next batch's first source */
-    sl_impl_wait wait; /* for that batch */
-    sl_u32 present;    /* a bit for each source of the batch before */
-    sl_bool drained;   /* compile-time: no batch is left */
-    sl_bool one_way;   /* compile-time: it still owes the receive of a one-way sweep */
-    sl_bool relaying;  /* the round has a root, whose result is still to come */
+    sl_bool sending;      /* some peer may not have been sent to yet */
+    sl_bool sent_to_self; /* this thread has unicast to its own slots since it last multicast */
+    int next_batch;       /* the next batch's first source */
+    sl_impl_wait wait;    /* for that batch */
+    sl_u32 present;       /* a bit for each source of the batch before */
+    sl_bool drained;      /* compile-time: no batch is left */
+    sl_bool one_way;      /* compile-time: it still owes the receive of a one-way sweep */
+    sl_bool relaying;     /* the round has a root, whose result is still to come */
     int root;
     sl_pack kept; /* what this rank sent to the root, whose own slot is needed for the result */
 
     sl_impl_header header;
     sl_impl_arguments arguments;
-    sl_u32 outline; /* sl_impl_outline of the arguments, or 0 without a header */
+    sl_u32 shape_hash; /* sl_impl_shape_hash of the arguments, or 0 without a header */
     sl_bool owes_header;
     sl_bool has_header;   /* compile-time: header.awaited may be true */
     sl_bool paused;       /* compile-time: the lane has an sl_impl_paused_round */
@@ -100,7 +100,7 @@ SL_DEVICE sl_bool sl_impl_give_up(sl_round *round, sl_impl_reason reason, int fi
 SL_DEVICE void sl_impl_open(sl_round *round) {
   sl_impl_header none = {0, 0};
   round->impl.header = none;
-  round->impl.outline = round->impl.has_header = 0;
+  round->impl.shape_hash = round->impl.has_header = 0;
   round->impl.paused = round->impl.owes_header = round->impl.may_agree = round->impl.across_nodes =
       0;
   round->collects = 1;
@@ -163,7 +163,7 @@ SL_DEVICE sl_round sl_impl_start(sl_channel channel, sl_u32 lane, sl_wire wire) 
   sl_u64 statuses = sl_impl_both_statuses(&channel.impl.faults);
   round.impl.multicast_status = (sl_u32)(statuses >> 32);
   round.multicast = round.impl.multicast_status == SL_OK;
-  round.impl.multicasts = round.impl.sent_home = 0;
+  round.impl.multicasts = round.impl.sent_to_self = 0;
   round.status = (sl_status)(sl_u32)statuses;
   if (!valid) {
     sl_impl_reason reason = lane < channel.impl.lanes ? SL_IMPL_WRONG_SHAPE : SL_IMPL_LANE_PAST_END;

@@ -31,8 +31,8 @@ SL_DEVICE void sl_impl_send_all(sl_round *round, sl_pack pack) {
   if (direct) {
     /* A thread can read its own store before that lands, and on LL no fence has followed. Pairs
      * with the unicast of an earlier round, which must not land on top of this pack. */
-    if (sl_impl_is_ll(round->impl.wire) && round->impl.sent_home) sl_ptx_fence_acq_rel_gpu();
-    round->impl.sent_home = 0;
+    if (sl_impl_is_ll(round->impl.wire) && round->impl.sent_to_self) sl_ptx_fence_acq_rel_gpu();
+    round->impl.sent_to_self = 0;
     sl_impl_put_everywhere(sl_impl_slot_at(round, channel->impl.multicast_outbox),
                            sl_impl_encode(pack, round->impl.epoch, round->impl.wire),
                            round->impl.wire);
@@ -50,7 +50,7 @@ SL_DEVICE void sl_impl_send_if(const sl_round *round, sl_u32 on, int peer, sl_pa
 SL_DEVICE void sl_impl_may_send(sl_round *round) {
   sl_impl_require(round, round->impl.wire != SL_COUNTED, SL_IMPL_WRONG_SHAPE);
   sl_impl_require(round, round->impl.sending, SL_IMPL_ROUND_ORDER);
-  round->impl.sent_home = 1; /* now, or among the peers that are left out */
+  round->impl.sent_to_self = 1; /* now, or among the peers that are left out */
 }
 
 /* Marks the round's sends as over, and faults it unless they had not begun. */
@@ -65,7 +65,7 @@ SL_DEVICE void sl_impl_only_send(sl_round *round) {
 SL_DEVICE void sl_impl_finish_sending(sl_round *round) {
   sl_impl_require(round, round->impl.wire != SL_COUNTED, SL_IMPL_WRONG_SHAPE);
   if (round->impl.sending) sl_impl_send_rest(round, sl_pack_zero());
-  round->impl.sent_home |= round->impl.sending;
+  round->impl.sent_to_self |= round->impl.sending;
   round->impl.sending = 0;
   sl_impl_send_header(round, 0);
 }

@@ -30,7 +30,7 @@ typedef struct sl_sweep {
     sl_u32 lanes;
     sl_u64 lane, workers;
     sl_bool agrees;
-    sl_bool sent_home; /* as in a round */
+    sl_bool sent_to_self; /* as in a round */
     sl_call call;
   } impl;
 } sl_sweep;
@@ -50,7 +50,7 @@ SL_DEVICE sl_sweep sl_impl_start_sweep(sl_channel channel, sl_u64 items, sl_u32 
   sweep.impl.wire = wire;
   sweep.impl.lanes = lanes;
   sweep.impl.workers = workers;
-  sweep.impl.agrees = sweep.impl.sent_home = 0;
+  sweep.impl.agrees = sweep.impl.sent_to_self = 0;
   sweep.impl.call = sl_describe("", 0, SL_BYTES, sl_keep_all());
   sl_impl_take_lane(&sweep, worker);
   return sweep;
@@ -105,7 +105,7 @@ SL_DEVICE sl_u32 sl_impl_pass_lanes(const sl_sweep *sweep) {
 /* sl_sweep_begin, where an item takes several rounds. `opens` tells the lane's first. */
 SL_DEVICE sl_round sl_impl_begin_item(const sl_sweep *sweep, sl_bool opens) {
   sl_round round = sl_impl_start(sweep->impl.channel, (sl_u32)sweep->impl.lane, sweep->impl.wire);
-  round.impl.sent_home = sweep->impl.sent_home;
+  round.impl.sent_to_self = sweep->impl.sent_to_self;
   sl_impl_agree_if(&round, opens && sweep->impl.agrees, sweep->impl.call,
                    sl_impl_pass_lanes(sweep));
   if (opens) sl_impl_claim_lane(&round, SL_IMPL_OPENS);
@@ -138,7 +138,7 @@ SL_DEVICE void sl_sweep_end(sl_sweep *sweep, sl_round *round) {
   } else if (sl_impl_is_last_on_lane(sweep)) {
     sl_impl_mark_lane(&sweep->impl.channel, round->impl.lane, SL_IMPL_CLOSES);
   }
-  sweep->impl.sent_home = round->impl.sent_home;
+  sweep->impl.sent_to_self = round->impl.sent_to_self;
   sl_impl_advance(sweep, 1);
 }
 

@@ -47,7 +47,7 @@ typedef struct sl_impl_lane_state {
 
 /* What sl_pause leaves for sl_resume, in device memory. */
 typedef struct sl_impl_paused_round {
-  sl_pack state; /* 1 until the round ends; the root + 1, or 0; the outline; the signature */
+  sl_pack state; /* 1 until the round ends; the root + 1, or 0; the shape hash; the signature */
   sl_pack kept;
 } sl_impl_paused_round;
 

@@ -51,12 +51,6 @@ SL_DEVICE sl_status sl_impl_check_wait(const sl_impl_faults *faults, sl_impl_wai
   return due && so_far != SL_OK ? so_far : (sl_status)reason;
 }
 
-/* Both of those, for a wait on one source. */
-SL_DEVICE sl_status sl_impl_keep_waiting(const sl_impl_faults *faults, sl_impl_wait *wait,
-                                         sl_status so_far) {
-  return sl_impl_check_is_due(wait) ? sl_impl_check_wait(faults, wait, 1, so_far) : SL_OK;
-}
-
 /* After every poll, with a bit for each peer that it missed: adds the wait so far to the counters
  * of those that have just come. */
 SL_DEVICE void sl_impl_time_wait(sl_u64 *counters, sl_impl_wait *wait, sl_u32 late) {

@@ -11,14 +11,14 @@
  *
  *   | the tile's scales, padded to whole packs | its codes |
  *
- * A rank that has run out of tokens sends zeros, since every round hears from every rank. */
+ * A rank that has run out of tokens sends zeros, since every round receives from every rank. */
 #ifndef SL_COLLECTIVES_SEQUENCE_PARALLEL_H
 #define SL_COLLECTIVES_SEQUENCE_PARALLEL_H
 
 #include "norm.h"
 
 /* Ends a round of a tile, and opens a further one on its slot, which gathers `bytes` bytes. */
-SL_DEVICE void sl_impl_turn_to_gather(sl_tile *tile, sl_u32 bytes) {
+SL_DEVICE void sl_impl_open_gather(sl_tile *tile, sl_u32 bytes) {
   sl_impl_reset_pieces(tile);
   sl_ptx_fence_acq_rel_gpu(); /* as in sl_tile_next, and as sl_impl_advance_row asks */
   sl_ptx_block_sync();
@@ -79,15 +79,15 @@ SL_DEVICE sl_status sl_sequence_parallel_norm(sl_channel channel, sl_filter filt
       channel, call, SL_FORM_SCATTER, wire,
       sl_impl_tile_request(type, SL_SUM, SL_FORM_SCATTER, wire) | sl_impl_filter_flags(filter),
       sl_impl_check_sequence_parallel(&channel, norm, options, type, wire, parts, blocks));
-  sl_u32 turn = here.block / parts, part = here.block - turn * parts;
-  if (!tile.open || (turn + 1) * parts > blocks) return tile.status;
+  sl_u32 own_row = here.block / parts, part = here.block - own_row * parts;
+  if (!tile.open || (own_row + 1) * parts > blocks) return tile.status;
   sl_u32 coding =
       norm.scaling == SL_PER_GROUP ? (sl_u32)options.format : 4 + (norm.scaling == SL_PER_TENSOR);
   call.count = (sl_u64)norm.tokens * norm.hidden;
   call.impl.hidden = norm.hidden;
   call.impl.settings = coding << SL_IMPL_FORMAT_SHIFT;
   sl_tile_agree(&tile, call);
-  tile.impl.last_reader |= part + 1 == parts && (turn + 2) * parts > blocks;
+  tile.impl.last_reader |= part + 1 == parts && (own_row + 2) * parts > blocks;
   tile.impl.joins = 1;
 
   sl_u32 start = part * size, index = part * width + here.thread, column = sl_impl_column(&tile);
@@ -107,9 +107,9 @@ SL_DEVICE sl_status sl_sequence_parallel_norm(sl_channel channel, sl_filter filt
                          here.thread};
   SL_IMPL_NO_UNROLL for (;;) {
     /* This thread sends part of its peer's token, and gets part of the same. */
-    sl_u64 token = (sl_u64)tile.peer * share + turn;
-    sl_bool empty = turn == share, exists = !empty && token < norm.tokens;
-    sl_bool owns = !empty && (sl_u64)tile.rank * share + turn < norm.tokens;
+    sl_u64 token = (sl_u64)tile.peer * share + own_row;
+    sl_bool empty = own_row == share, exists = !empty && token < norm.tokens;
+    sl_bool owns = !empty && (sl_u64)tile.rank * share + own_row < norm.tokens;
     const char *from =
         (const char *)in + ((token * norm.hidden + start) << sl_impl_type_shift(type));
     sl_impl_place_tile(&tile, 0, empty ? 0 : values);
@@ -118,7 +118,7 @@ SL_DEVICE sl_status sl_sequence_parallel_norm(sl_channel channel, sl_filter filt
                          sl_impl_bytes_from(&tile, exists, column * SL_PACK_BYTES), type);
     sl_tile_send(&tile, term);
     ((sl_u32 *)staged)[here.thread] = 0;
-    sl_impl_norm_pack mine = sl_impl_prepare_norm(&tile, norm, options, turn, index, owns);
+    sl_impl_norm_pack mine = sl_impl_prepare_norm(&tile, norm, options, own_row, index, owns);
     sl_pack piece = sl_tile_reduce(&tile, filter, SL_SUM);
     /* A weight that is not finite would turn the zeros past the row's end into NaN. */
     if (filter.weights != 0) piece = sl_select(piece, sl_pack_zero(), type, tile.inside);
@@ -126,7 +126,7 @@ SL_DEVICE sl_status sl_sequence_parallel_norm(sl_channel channel, sl_filter filt
     if (owns && here.thread < width && row.warp < row.warps && tile.status == SL_OK)
       sl_impl_finish_norm(&tile, &row, norm, &mine, &stage, sum);
 
-    sl_impl_turn_to_gather(&tile, empty ? 0 : bytes);
+    sl_impl_open_gather(&tile, empty ? 0 : bytes);
     sl_pack word = {{((const sl_u32 *)staged)[here.thread], 0, 0, 0}};
     sl_tile_send(&tile, word);
     sl_tile_wait(&tile);
@@ -150,7 +150,7 @@ SL_DEVICE sl_status sl_sequence_parallel_norm(sl_channel channel, sl_filter filt
     if (!tile.open) break;
     tile.impl.form = SL_FORM_SCATTER;
     tile.impl.type = type;
-    turn = tile.impl.number / parts;
+    own_row = tile.impl.number / parts;
   }
   return tile.status;
 }

@@ -30,6 +30,7 @@ SL_DEVICE sl_u64 sl_impl_moe_threads(void) {
   return place.blocks * place.threads;
 }
 
+/* Records the status of a wait that gave up. */
 SL_DEVICE void sl_impl_moe_record(const sl_moe_call *call) {
   sl_impl_record_fault(&call->impl.moe.impl.faults, (sl_impl_reason)call->status, SL_IMPL_IN_CALL,
                        0, call->impl.epoch);
@@ -41,21 +42,10 @@ SL_DEVICE sl_u32 sl_impl_moe_workers(void) {
 }
 
 /* Unless ok holds or the call has a fault already, gives it this one. */
-SL_DEVICE void sl_impl_moe_require(sl_moe_call *call, sl_bool ok, sl_status fault) {
+SL_DEVICE void sl_impl_moe_require(sl_moe_call *call, sl_bool ok, sl_impl_reason reason) {
   if (ok || call->status != SL_OK) return;
-  call->status = fault;
-  sl_impl_moe_record(call);
-}
-
-/* The same for a reason that is not its status's usual one. */
-SL_DEVICE void sl_impl_moe_fail(sl_moe_call *call, sl_impl_reason reason) {
-  if (call->status != SL_OK) return;
-  call->status =
-      sl_impl_raise(&call->impl.moe.impl.faults, reason, SL_IMPL_IN_CALL, 0, call->impl.epoch);
-}
-
-SL_DEVICE void sl_impl_moe_require_one_node(sl_moe_call *call) {
-  if (call->impl.moe.nodes != 1) sl_impl_moe_fail(call, SL_IMPL_MOE_SPANS_NODES);
+  call->status = sl_impl_status_of(reason);
+  sl_impl_record_fault(&call->impl.moe.impl.faults, reason, SL_IMPL_IN_CALL, 0, call->impl.epoch);
 }
 
 /* Here and in every send, a peer is a rank's number within its node. */
@@ -146,7 +136,8 @@ SL_DEVICE void sl_impl_moe_audit(sl_moe_call *call, sl_u32 row, sl_u32 index) {
   sl_u64 number = (sl_u64)row * sl_ptx_max_u32(moe->packs, moe->sent_packs) + index,
          bit = 1ULL << number % 64;
   sl_u64 *word = moe->impl.audit + stage * moe->impl.audit_words + number / 64;
-  sl_impl_moe_require(call, (sl_ptx_atom_add_relaxed_gpu(word, bit) & bit) == 0, SL_NOT_ONCE);
+  sl_impl_moe_require(call, (sl_ptx_atom_add_relaxed_gpu(word, bit) & bit) == 0,
+                      SL_IMPL_MOE_NOT_ONCE);
 #else
   (void)call, (void)row, (void)index;
 #endif
@@ -163,7 +154,7 @@ SL_DEVICE void sl_impl_moe_begin_audit(sl_moe_call *call) {
   }
   if (sl_ptx_thread_in_grid() != 0) return;
   moe->impl.state->audited[next % 2] = next;
-  sl_impl_moe_require(call, moe->impl.state->ended_by != sl_ptx_gridid() + 1, SL_BAD_STEP);
+  sl_impl_moe_require(call, moe->impl.state->ended_by != sl_ptx_gridid() + 1, SL_IMPL_MOE_ORDER);
 #else
   (void)call;
 #endif
@@ -202,7 +193,7 @@ SL_DEVICE void sl_impl_moe_announce(sl_moe_call *call, sl_bool fits) {
   sl_u32 epoch = call->impl.epoch, begun = sl_ptx_ld_weak_if(first, &state->begun, 4, 0);
   sl_u32 written_even = sl_ptx_ld_weak_if(1, &state->written[0], 4, 0);
   sl_u32 written_odd = sl_ptx_ld_weak_if(1, &state->written[1], 4, 0);
-  sl_impl_moe_require(call, !first || begun == epoch, SL_BAD_STEP);
+  sl_impl_moe_require(call, !first || begun == epoch, SL_IMPL_MOE_ORDER);
   sl_ptx_st_weak_if(first, &state->begun, 4, epoch + 1);
   sl_ptx_st_weak_if(first, &state->tokens, 4, call->tokens);
   sl_ptx_st_weak_if(first, &state->tag, 4, call->impl.tag);
@@ -237,7 +228,7 @@ SL_DEVICE sl_moe_call sl_moe_begin(sl_moe moe, sl_u32 tokens) {
     sl_ptx_position here = sl_ptx_get_position();
     if (here.block + 1 == here.blocks) sl_impl_moe_announce(&call, tokens <= moe.max_tokens);
   }
-  sl_impl_moe_require(&call, tokens <= moe.max_tokens, SL_TOO_MANY_TOKENS);
+  sl_impl_moe_require(&call, tokens <= moe.max_tokens, SL_IMPL_MOE_TOKENS);
   return call;
 }
 
@@ -257,7 +248,7 @@ SL_DEVICE sl_moe_call sl_moe_resume(sl_moe moe) {
 
   if (first && ended == begun) {
     call.impl.epoch = begun; /* the record names the call that has not begun */
-    sl_impl_moe_require(&call, 0, SL_BAD_STEP);
+    sl_impl_moe_require(&call, 0, SL_IMPL_MOE_ORDER);
   }
   return call;
 }
@@ -266,7 +257,7 @@ SL_DEVICE sl_moe_call sl_moe_resume(sl_moe moe) {
  * it with sl_check. Every thread of the call's last kernel calls it, and none waits. */
 SL_DEVICE sl_status sl_moe_end(sl_moe_call *call) {
   sl_impl_moe_state *state = call->impl.moe.impl.state;
-  sl_impl_moe_require(call, call->impl.received & call->impl.relayed, SL_BAD_STEP);
+  sl_impl_moe_require(call, call->impl.received & call->impl.relayed, SL_IMPL_MOE_ORDER);
   sl_bool ends = sl_ptx_thread_in_grid() == 0 && call->status == SL_OK;
   sl_ptx_st_weak_if(ends, &state->ended, 4, call->impl.epoch + 1);
   sl_ptx_st_weak_if(ends, &state->written[call->impl.epoch % 2], 4, call->tokens);

@@ -39,7 +39,9 @@ SL_DEVICE void sl_moe_return(sl_moe_call *call, sl_ticket ticket, sl_u32 index, 
   genuine &= home.peer < (sl_u32)moe->impl.peers.slots.ranks;
   genuine &= home.token < moe->impl.return_tokens;
   genuine &= choice < moe->top_k;
-  sl_status fault = !call->impl.received ? SL_BAD_STEP : genuine ? SL_BAD_INDEX : SL_BAD_TICKET;
+  sl_impl_reason fault = !call->impl.received ? SL_IMPL_MOE_ORDER
+                         : genuine            ? SL_IMPL_MOE_INDEX
+                                              : SL_IMPL_MOE_TICKET;
   sl_impl_moe_require(call, call->impl.received & genuine & (index < moe->packs), fault);
   sl_impl_moe_put_result_if(1, call, home, choice, index, pack);
 }
@@ -55,7 +57,7 @@ SL_DEVICE sl_acc sl_moe_combine(sl_moe_call *call, sl_u32 token, sl_u32 index, s
   sl_acc sum = sl_acc_zero();
   sl_bool inside = token < call->tokens && index < moe->packs;
   sl_bool due = call->impl.received & call->impl.relayed;
-  sl_status fault = !due ? SL_BAD_STEP : inside ? SL_BAD_TYPE : SL_BAD_INDEX;
+  sl_impl_reason fault = !due ? SL_IMPL_MOE_ORDER : inside ? SL_IMPL_MOE_TYPE : SL_IMPL_MOE_INDEX;
   sl_impl_moe_require(call, due & inside & (type == moe->type), fault);
   if (call->status != SL_OK) return sum;
   call->impl.received = 1; /* as a constant, which leaves the receive's code out of the wait */
@@ -86,7 +88,7 @@ SL_DEVICE sl_acc sl_moe_combine(sl_moe_call *call, sl_u32 token, sl_u32 index, s
     }
   }
   *record = combined;
-  sl_impl_moe_require(call, combined == sent, SL_NOT_ONCE);
+  sl_impl_moe_require(call, combined == sent, SL_IMPL_MOE_NOT_ONCE);
   return sum;
 }
 

@@ -89,7 +89,7 @@ SL_DEVICE void sl_moe_return_all(sl_moe_call *call, const void *results, sl_type
   sl_u32 ranks = (sl_u32)moe->ranks,
          most = sl_ptx_ld_weak_if(1, &moe->impl.state->most_tokens, 4, 0);
   sl_impl_moe_require(call, call->impl.received && type == moe->type,
-                      call->impl.received ? SL_BAD_TYPE : SL_BAD_STEP);
+                      call->impl.received ? SL_IMPL_MOE_TYPE : SL_IMPL_MOE_ORDER);
   if (call->status != SL_OK) return;
   sl_bool whole = sl_impl_is_whole(results, moe->packs - 1, moe->hidden, type);
   sl_impl_moe_cursor at = sl_impl_moe_first_pack(moe);
@@ -124,7 +124,7 @@ SL_DEVICE sl_status sl_impl_moe_combine_all(sl_moe_call *call, void *out, sl_typ
  * resident grid calls it, in a later kernel than the GEMM. A pack that has a fault is not written.
  * Constant: type, which must be the buffer's. */
 SL_DEVICE sl_status sl_moe_finish(sl_moe_call *call, const void *results, void *out, sl_type type) {
-  sl_impl_moe_require_one_node(call);
+  sl_impl_moe_require(call, call->impl.moe.nodes == 1, SL_IMPL_MOE_SPANS_NODES);
   sl_moe_return_all(call, results, type);
   return sl_impl_moe_combine_all(call, out, type);
 }

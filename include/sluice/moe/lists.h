@@ -152,8 +152,8 @@ SL_DEVICE void sl_impl_moe_scan(sl_moe_call *call, const sl_impl_moe_share *shar
       SL_UNROLL for (sl_u32 k = 0; k < 2 * SL_IMPL_MOE_DEPTH; k++) {
         sl_u32 at = slot + k / 2 * step + k % 2;
         sl_u32 expert = sl_impl_moe_counted(moe, share, got[k / 2].word[k % 2 * 2]);
-        sl_ptx_red_shared_increment_if(at < end && expert < share->experts,
-                                       (at < mine ? shared->before : shared->start) + expert);
+        sl_ptx_red_inc_relaxed_shared_if(at < end && expert < share->experts,
+                                         (at < mine ? shared->before : shared->start) + expert);
       }
       slot += SL_IMPL_MOE_DEPTH * step;
     } while (slot < end);
@@ -189,7 +189,7 @@ SL_DEVICE sl_u32 sl_impl_moe_place_lists(sl_moe_call *call, const sl_impl_moe_sh
     sl_u32 e = base + lane;
     sl_bool inside = e < share->experts;
     sl_u32 count = inside && counts ? shared->before[e] + shared->start[e] : 0;
-    if (count > room) sl_impl_moe_fail(call, SL_IMPL_MOE_EXPERT_FULL);
+    sl_impl_moe_require(call, count <= room, SL_IMPL_MOE_EXPERT_FULL);
     sl_u32 sum = count = sl_ptx_min_u32(count, room);
     SL_UNROLL for (sl_u32 distance = 1; distance < SL_IMPL_WARP; distance *= 2) {
       sl_bool reaches = lane >= distance;
@@ -258,7 +258,7 @@ SL_DEVICE void sl_impl_moe_walk(const sl_moe_call *call, const sl_impl_moe_share
     sl_u32 *before = shared->before + sl_ptx_select(counted, e, 0);
     sl_u32 position = *before + (sl_u32)SL_IMPL_POPCOUNT(alike & ((1U << lane) - 1));
     sl_ptx_warp_sync(members);
-    sl_ptx_red_shared_increment_if(counted, before);
+    sl_ptx_red_inc_relaxed_shared_if(counted, before);
     sl_ptx_warp_sync(members);
     if (at >= entries) continue;
     shared->weight[at] =

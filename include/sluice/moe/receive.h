@@ -101,7 +101,7 @@ SL_DEVICE sl_status sl_impl_moe_receive(sl_moe_call *call) {
   const sl_moe *moe = &call->impl.moe;
   sl_impl_moe_state *state = moe->impl.state;
   if (sl_ptx_thread_in_grid() == 0) {
-    sl_impl_moe_require(call, !call->impl.received && !call->impl.waited, SL_BAD_STEP);
+    sl_impl_moe_require(call, !call->impl.received && !call->impl.waited, SL_IMPL_MOE_ORDER);
     sl_ptx_st_relaxed_sys_if(1, &state->received, 4, call->impl.epoch + 1);
   }
   call->impl.sends = 0;
@@ -134,7 +134,7 @@ SL_DEVICE sl_status sl_impl_moe_receive(sl_moe_call *call) {
  * Every thread of the grid calls it, after its own sends; it synchronises the block, and takes
  * 4 KiB of shared memory. A grid that both sends and receives must be resident. */
 SL_DEVICE sl_status sl_moe_receive(sl_moe_call *call) {
-  sl_impl_moe_require_one_node(call);
+  sl_impl_moe_require(call, call->impl.moe.nodes == 1, SL_IMPL_MOE_SPANS_NODES);
   return sl_impl_moe_receive(call);
 }
 

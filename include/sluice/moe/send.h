@@ -34,7 +34,7 @@ SL_DEVICE sl_u32 sl_impl_moe_peer_of(const sl_moe *moe, sl_bool valid, sl_u32 ex
 
 SL_DEVICE void sl_impl_moe_check_token(sl_moe_call *call, sl_u32 token) {
   sl_impl_moe_require(call, call->impl.sends && token < call->tokens,
-                      call->impl.sends ? SL_BAD_INDEX : SL_BAD_STEP);
+                      call->impl.sends ? SL_IMPL_MOE_INDEX : SL_IMPL_MOE_ORDER);
 }
 
 /* The route of one of this rank's tokens. ids and weights point to its moe.top_k choices, in
@@ -91,7 +91,7 @@ SL_DEVICE sl_moe_route sl_moe_plan_warp(sl_moe_call *call, sl_u32 token, long lo
 SL_DEVICE sl_bool sl_impl_moe_may_send(sl_moe_call *call, const sl_moe_route *route, sl_u32 index,
                                        sl_bool right_type) {
   sl_impl_moe_require(call, right_type && index < call->impl.moe.sent_packs,
-                      right_type ? SL_BAD_INDEX : SL_BAD_TYPE);
+                      right_type ? SL_IMPL_MOE_INDEX : SL_IMPL_MOE_TYPE);
   sl_impl_moe_audit(call, route->impl.token, index);
   return call->status == SL_OK;
 }
@@ -206,7 +206,7 @@ SL_DEVICE void sl_impl_moe_send_entries(sl_moe_call *call, const sl_moe_route *r
   /* Here the row has already left. It went to too few ranks, but to no wrong one. */
   if (route->impl.stride != 1 &&
       here.thread / SL_IMPL_WARP * SL_IMPL_WARP + moe->top_k > here.threads) {
-    sl_impl_moe_fail(call, SL_IMPL_MOE_SHORT_WARP);
+    sl_impl_moe_require(call, 0, SL_IMPL_MOE_SHORT_WARP);
     return;
   }
   sl_window window = moe->impl.peers.slots;

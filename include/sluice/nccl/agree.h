@@ -2,7 +2,7 @@
  *
  * Ranks vote before each collective step, so that a rank that cannot go on makes every rank return
  * its cause, and none is left waiting inside NCCL. A vote needs a stream and a little memory, and
- * has a second source for each: the rank that lacks one is the one that must be heard. */
+ * has a second source for each: a rank that lacks one must still be able to report that. */
 #ifndef SL_NCCL_AGREE_H
 #define SL_NCCL_AGREE_H
 

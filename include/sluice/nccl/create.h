@@ -220,7 +220,7 @@ SL_IMPL_HOST sl_status sl_nccl_create_all(const ncclComm_t *comms, int count,
  * - A rank that does not call it, whose comm is null or broken, or that fails in the ncclCommSplit
  *   with which the ranks meet, is waited for.
  * - A rank that fails inside another of NCCL's collective calls, or loses its CUDA context, cannot
- * tell the others. After config.timeout_ms, and 60 s at least, they revoke comm and return
+ *   tell the others. After config.timeout_ms, and 60 s at least, they revoke comm and return
  *   SL_NCCL_ERROR.
  *
  * On NCCL 2.28 a probe for multicast can break a non-blocking communicator, so there only

@@ -20,7 +20,7 @@
 
 #define SL_IMPL_ARGUMENT_PACKS (SL_IMPL_ARGUMENT_WORDS / 4)
 
-SL_DEVICE sl_impl_arguments sl_impl_load_arguments(const void *at) {
+SL_DEVICE sl_impl_arguments sl_impl_ld_relaxed_arguments(const void *at) {
   sl_impl_arguments arguments;
   SL_UNROLL for (int i = 0; i < SL_IMPL_ARGUMENT_PACKS; i++) {
     sl_pack pack = sl_ptx_ld_relaxed_sys_4x32_if(1, (const sl_pack *)at + i, sl_pack_zero());
@@ -36,19 +36,19 @@ SL_DEVICE void sl_impl_write_prefix(const sl_hop *hop, const sl_round *round, sl
   sl_pack *prefix = (sl_pack *)sl_hop_outbox(hop);
   sl_u32 signature = sl_impl_signature(round->impl.arguments, 0);
   sl_pack first = {{signature, differs ? 0 : signature, 0, 0}};
-  if (leads) sl_impl_store_arguments(prefix + 1, round->impl.arguments);
+  if (leads) sl_impl_st_relaxed_arguments(prefix + 1, round->impl.arguments);
   /* The headers have come, and the records were stored before them, but this thread may not see
    * either at once. */
-  SL_IMPL_NO_UNROLL for (int turn = 0; differs && turn < SL_IMPL_POLLS_PER_CHECK * round->ranks;
-                         turn++) {
-    int rank = turn % round->ranks;
-    sl_u32 theirs = (sl_u32)sl_impl_read_header(channel, round->impl.header, rank) ^
+  SL_IMPL_NO_UNROLL for (int attempt = 0;
+                         differs && attempt < SL_IMPL_POLLS_PER_CHECK * round->ranks; attempt++) {
+    int rank = attempt % round->ranks;
+    sl_u32 theirs = (sl_u32)sl_impl_ld_relaxed_header(channel, round->impl.header, rank) ^
                     (round->impl.header.signature & SL_IMPL_NUMBER_BITS);
     if (theirs == signature) continue;
     sl_impl_arguments other =
-        sl_impl_load_arguments(sl_impl_on_rank(channel, channel->impl.call_record, rank));
+        sl_impl_ld_relaxed_arguments(sl_impl_on_rank(channel, channel->impl.call_record, rank));
     if (theirs != sl_impl_signature(other, 0)) continue;
-    sl_impl_store_arguments(prefix + 1 + SL_IMPL_ARGUMENT_PACKS, other);
+    sl_impl_st_relaxed_arguments(prefix + 1 + SL_IMPL_ARGUMENT_PACKS, other);
     first.word[1] = theirs;
     first.word[2] = (sl_u32)rank;
     break;
@@ -64,20 +64,22 @@ SL_DEVICE sl_u64 sl_impl_signatures_from(const sl_hop *hop, int node) {
 }
 
 /* Whether `node` is another node, and those show that its put is of another call. */
-SL_DEVICE sl_bool sl_impl_is_stranger(const sl_hop *hop, const sl_round *round, int node,
-                                      sl_u64 signatures) {
+SL_DEVICE sl_bool sl_impl_node_differs(const sl_hop *hop, const sl_round *round, int node,
+                                       sl_u64 signatures) {
   const sl_net *net = &hop->impl.net;
   sl_u32 own = round->impl.header.signature & ~SL_IMPL_NUMBER_BITS;
   return node < net->nodes && node != net->node && signatures != ((sl_u64)own << 32 | own);
 }
 
 /* The last of nodes first, first + step and so on whose put is of another call, or SL_NOBODY. */
-SL_DEVICE int sl_impl_last_stranger(const sl_hop *hop, const sl_round *round, int first, int step) {
-  int stranger = SL_NOBODY;
+SL_DEVICE int sl_impl_last_differing_node(const sl_hop *hop, const sl_round *round, int first,
+                                          int step) {
+  int differing = SL_NOBODY;
   SL_IMPL_NO_UNROLL for (int node = first; node < hop->impl.net.nodes; node += step) {
-    if (sl_impl_is_stranger(hop, round, node, sl_impl_signatures_from(hop, node))) stranger = node;
+    if (sl_impl_node_differs(hop, round, node, sl_impl_signatures_from(hop, node)))
+      differing = node;
   }
-  return stranger;
+  return differing;
 }
 
 /* One thread of the leader tells its node of a rank of `node` that differs. */
@@ -89,9 +91,9 @@ SL_DEVICE void sl_impl_post_notice(const sl_hop *hop, const sl_round *round, int
   SL_IMPL_NO_UNROLL for (int rank = 0; rank < round->ranks; rank++) {
     sl_impl_notice *notice =
         (sl_impl_notice *)sl_impl_on_rank(channel, channel->impl.header_inbox, rank);
-    sl_impl_store_arguments(
+    sl_impl_st_relaxed_arguments(
         &notice->arguments,
-        sl_impl_load_arguments(prefix + 1 + (other ? SL_IMPL_ARGUMENT_PACKS : 0)));
+        sl_impl_ld_relaxed_arguments(prefix + 1 + (other ? SL_IMPL_ARGUMENT_PACKS : 0)));
     sl_ptx_st_relaxed_sys_2x32_if(1, &notice->rank,
                                   (sl_u32)(node * round->ranks) + (other ? first.word[2] : 0),
                                   other ? first.word[1] : first.word[0]);
@@ -100,11 +102,11 @@ SL_DEVICE void sl_impl_post_notice(const sl_hop *hop, const sl_round *round, int
 
 /* Faults the round of a root that has found a node to differ. Its link then puts no more, so the
  * inboxes stay as they are. */
-SL_DEVICE void sl_impl_fail_on_stranger(const sl_hop *hop, sl_round *round, sl_bool leads) {
+SL_DEVICE void sl_impl_fail_on_differing_node(const sl_hop *hop, sl_round *round, sl_bool leads) {
   const sl_impl_faults *faults = &round->impl.channel.impl.faults;
   sl_impl_reason reason = leads ? SL_IMPL_CALLS_DIFFER : SL_IMPL_NO_FAULT;
   if (leads && sl_ptx_get_position().thread == 0)
-    sl_impl_post_notice(hop, round, sl_impl_last_stranger(hop, round, 0, 1));
+    sl_impl_post_notice(hop, round, sl_impl_last_differing_node(hop, round, 0, 1));
   for (sl_impl_wait wait = sl_impl_no_wait(); reason == SL_IMPL_NO_FAULT;)
     reason = sl_impl_check_hop(hop, &wait, SL_IMPL_NO_FAULT);
   sl_impl_take_status(

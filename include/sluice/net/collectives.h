@@ -212,12 +212,12 @@ SL_DEVICE void sl_impl_reduce_over_nodes(const sl_impl_net_sweep *sweep, const s
       if (weighs)
         found->weight_kept = sl_impl_fold_nodes(sweep, &hop, at + packs, &unused, type, SL_SUM);
     }
-    differs = compares && (sl_impl_is_stranger(&hop, round, (int)thread, signatures) ||
-                           sl_impl_last_stranger(&hop, round, (int)(thread + net->threads),
-                                                 (int)net->threads) != SL_NOBODY);
+    differs = compares && (sl_impl_node_differs(&hop, round, (int)thread, signatures) ||
+                           sl_impl_last_differing_node(&hop, round, (int)(thread + net->threads),
+                                                       (int)net->threads) != SL_NOBODY);
   }
   sl_impl_close_hop(&hop);
-  if (sl_ptx_block_any(differs)) sl_impl_fail_on_stranger(&hop, round, leads);
+  if (sl_ptx_block_any(differs)) sl_impl_fail_on_differing_node(&hop, round, leads);
   sl_impl_take_status(round, hop.status);
 }
 

@@ -12,8 +12,8 @@
 #include "moe_dispatch.h"
 
 /* The rank that owes the result in a slot. */
-SL_DEVICE int sl_impl_moe_debtor(const sl_moe *moe, const sl_u64 *entries, sl_ranks peers,
-                                 sl_u32 slot) {
+SL_DEVICE int sl_impl_moe_result_rank(const sl_moe *moe, const sl_u64 *entries, sl_ranks peers,
+                                      sl_u32 slot) {
   if (moe->returns == SL_PER_RANK)
     return (int)moe->impl.first_rank + sl_impl_nth_rank(peers, SL_MAX_RANKS, (int)slot);
   return (int)sl_impl_moe_rank_of(moe, (sl_u32)entries[slot] & SL_IMPL_MOE_NO_EXPERT);
@@ -45,8 +45,8 @@ SL_DEVICE sl_u32 sl_impl_collect_results(sl_moe_call *call, sl_impl_gateway gate
       }
       SL_IMPL_NO_UNROLL for (sl_u32 late = wanted ^ arrived; late != 0; late &= late - 1) {
         sl_impl_moe_record_missing(
-            call, sl_impl_moe_debtor(moe, sl_impl_moe_entries_of(call, gateway.rank, token),
-                                     reach.peers, first + sl_ptx_lowest_bit(late)));
+            call, sl_impl_moe_result_rank(moe, sl_impl_moe_entries_of(call, gateway.rank, token),
+                                          reach.peers, first + sl_ptx_lowest_bit(late)));
       }
     }
     sl_ptx_st_weak_pack_if(adds, to, sl_narrow(sum, type));
@@ -122,7 +122,7 @@ SL_DEVICE sl_status sl_net_moe_relay(sl_moe_call *call, sl_type type) {
   const sl_moe *moe = &call->impl.moe;
   sl_u32 gateways = sl_impl_gateways(moe), step = sl_impl_gateway_step(moe);
   sl_impl_moe_require(call, call->impl.received && type == moe->type,
-                      call->impl.received ? SL_BAD_TYPE : SL_BAD_STEP);
+                      call->impl.received ? SL_IMPL_MOE_TYPE : SL_IMPL_MOE_ORDER);
   call->status = sl_impl_block_status(&moe->impl.faults, call->status);
   if (call->status != SL_OK) return call->status;
   call->impl.received = 1; /* as a constant, which leaves the receive's code out of the waits */

@@ -68,8 +68,8 @@ SL_DEVICE void sl_impl_put_message(sl_moe_call *call, sl_impl_gateway gateway) {
 }
 
 /* The call of the rank that a gateway talks to, as if that were on this node. */
-SL_DEVICE sl_moe_call sl_impl_stand_in(const sl_moe_call *call, sl_impl_gateway gateway,
-                                       sl_pack count) {
+SL_DEVICE sl_moe_call sl_impl_remote_call(const sl_moe_call *call, sl_impl_gateway gateway,
+                                          sl_pack count) {
   sl_moe_call theirs = *call;
   sl_moe *moe = &theirs.impl.moe;
   moe->impl.outbox +=
@@ -107,7 +107,7 @@ SL_DEVICE void sl_impl_forward_message(const sl_moe_call *call, sl_impl_gateway 
   sl_ptx_position here = sl_ptx_get_position();
   const char *box =
       call->impl.moe.impl.peers.inbox + sl_impl_message_inbox_at(&call->impl.moe, gateway.number);
-  sl_moe_call theirs = sl_impl_stand_in(call, gateway, sl_ptx_ld_weak_pack(box));
+  sl_moe_call theirs = sl_impl_remote_call(call, gateway, sl_ptx_ld_weak_pack(box));
   const sl_moe *moe = &theirs.impl.moe;
   sl_u32 peers = (sl_u32)moe->impl.peers.slots.ranks, token = gateway.link;
   SL_IMPL_NO_UNROLL for (sl_u32 peer = here.thread; gateway.link == 0 && peer < peers;
@@ -146,9 +146,7 @@ SL_DEVICE sl_status sl_net_moe_receive(sl_moe_call *call) {
   const sl_moe *moe = &call->impl.moe;
   sl_u32 gateways = sl_impl_gateways(moe), step = sl_impl_gateway_step(moe);
   if (gateways != 0) {
-    sl_channel grid = {};
-    grid.impl.faults = moe->impl.faults;
-    call->status = call->impl.sends ? sl_next_call(grid)
+    call->status = call->impl.sends ? sl_impl_grid_barrier(moe->impl.faults)
                                     : sl_impl_block_status(&moe->impl.faults, call->status);
   }
   SL_IMPL_NO_UNROLL for (sl_u32 number = sl_impl_first_gateway(); number < gateways;

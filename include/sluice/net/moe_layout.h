@@ -140,7 +140,7 @@ SL_DEVICE sl_net sl_impl_moe_net(const sl_moe *moe) {
 SL_DEVICE sl_bool sl_impl_gateway_may_put(sl_moe_call *call, sl_impl_gateway gateway,
                                           sl_impl_moe_put_kind kind) {
   sl_bool due = call->impl.moe.impl.hops[gateway.number] == 2 * call->impl.epoch + (sl_u32)kind;
-  sl_impl_moe_require(call, due, SL_BAD_STEP);
+  sl_impl_moe_require(call, due, SL_IMPL_MOE_ORDER);
   return due;
 }
 

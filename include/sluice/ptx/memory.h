@@ -338,7 +338,7 @@ SL_DEVICE void sl_ptx_red_add_relaxed_gpu_if(sl_u32 on, void *counter, sl_u64 am
 }
 
 /* Adds 1 to a counter in shared memory. */
-SL_DEVICE void sl_ptx_red_shared_increment_if(sl_u32 on, sl_u32 *counter) {
+SL_DEVICE void sl_ptx_red_inc_relaxed_shared_if(sl_u32 on, sl_u32 *counter) {
   SL_PTX_ASM volatile(
       "{ .reg .pred sl_on; .reg .b64 sl_at; setp.ne.u32 sl_on, %0, 0;"
       " cvta.to.shared.u64 sl_at, %1; @sl_on red.shared.add.u32 [sl_at], 1; }" : : "r"(on),

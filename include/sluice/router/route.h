@@ -143,7 +143,8 @@ SL_DEVICE sl_status sl_impl_add_counts(sl_round *round, sl_pack counts, sl_telem
  * dropped and how many of its own values were bad. Without telemetry, which then no rank has, it
  * does nothing. Every thread of the grid calls it once its rounds have ended. It has one block-wide
  * barrier, and the last block to finish runs a round on lane 0 and returns that round's status.
- * That round has a header, so a rank that skips it cannot take the counts for its next call's data.
+ * That round has a header, so a rank that skips it gets SL_MISMATCH in its next call, if that has
+ * one too. sl_describe_route catches it at once.
  * Constant: wire. */
 SL_DEVICE sl_status sl_share_telemetry(sl_channel channel, sl_router router, sl_wire wire) {
   sl_telemetry *telemetry = router.telemetry;

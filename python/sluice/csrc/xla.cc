@@ -20,26 +20,26 @@ namespace ffi = xla::ffi;
 
 // On GPUs a program's calls have one order. On CPU devices XLA starts independent ones in any
 // order, so there a call takes its turn when the last device of its group comes to it.
-class Turns {
+class CallOrder {
  public:
-  Turns(int devices, uint32_t timeout_ms) : devices_(devices), timeout_(timeout_ms) {}
+  CallOrder(int devices, uint32_t timeout_ms) : devices_(devices), timeout_(timeout_ms) {}
 
   // After the timeout it returns false, and the call goes ahead for the kit to name the late rank.
   bool Await(const void *site, const uint64_t *taken) {
     std::unique_lock lock(lock_);
-    std::shared_ptr<Meeting> &open = meetings_[site];
-    if (open == nullptr) open = std::make_shared<Meeting>();
-    std::shared_ptr<Meeting> meeting = open;
-    if (++meeting->arrived == devices_) {
-      meeting->turn = given_++;
-      meetings_.erase(site);
+    std::shared_ptr<Rendezvous> &open = open_[site];
+    if (open == nullptr) open = std::make_shared<Rendezvous>();
+    std::shared_ptr<Rendezvous> rendezvous = open;
+    if (++rendezvous->arrived == devices_) {
+      rendezvous->turn = given_++;
+      open_.erase(site);
       changed_.notify_all();
     }
-    if (!changed_.wait_for(lock, timeout_, [&] { return meeting->arrived == devices_; })) {
-      meeting->arrived--;
+    if (!changed_.wait_for(lock, timeout_, [&] { return rendezvous->arrived == devices_; })) {
+      rendezvous->arrived--;
       return false;
     }
-    changed_.wait(lock, [&] { return meeting->turn == *taken; });
+    changed_.wait(lock, [&] { return rendezvous->turn == *taken; });
     return true;
   }
 
@@ -50,7 +50,7 @@ class Turns {
   }
 
  private:
-  struct Meeting {
+  struct Rendezvous {
     int arrived = 0;
     uint64_t turn = 0;
   };
@@ -59,14 +59,14 @@ class Turns {
   std::chrono::milliseconds timeout_;
   std::mutex lock_;
   std::condition_variable changed_;
-  std::map<const void *, std::shared_ptr<Meeting>> meetings_;
+  std::map<const void *, std::shared_ptr<Rendezvous>> open_;
   uint64_t given_ = 0;
 };
 
 struct Member {
   std::mutex in_use;
   sluice_group *group = nullptr;
-  std::shared_ptr<Turns> turns;
+  std::shared_ptr<CallOrder> order;
   uint64_t turns_taken = 0;
 };
 
@@ -129,9 +129,9 @@ ffi::Future OnHost(int32_t device, ffi::RemainingArgs in, ffi::RemainingRets out
   std::thread([=, mesh = MeshWith(number, device)]() mutable {
     if (mesh == nullptr) return promise.SetError(Closed());
     Member &member = mesh->at(device);
-    bool has_turn = member.turns->Await(site, &member.turns_taken);
+    bool has_turn = member.order->Await(site, &member.turns_taken);
     ffi::Error outcome = Run(member, call);
-    if (has_turn) member.turns->Pass(&member.turns_taken);
+    if (has_turn) member.order->Pass(&member.turns_taken);
     return outcome.success() ? promise.SetAvailable() : promise.SetError(outcome);
   }).detach();
   return future;
@@ -143,13 +143,13 @@ ffi::Future OnHost(int32_t device, ffi::RemainingArgs in, ffi::RemainingRets out
 extern "C" void sluice_xla_open(int64_t number, int devices, sluice_group *const *groups,
                                 uint32_t timeout_ms) {
   auto mesh = std::make_shared<Mesh>();
-  std::shared_ptr<Turns> turns;
+  std::shared_ptr<CallOrder> order;
   for (int i = 0; i < devices; i++) {
     int rank = 0, ranks = 0, device = 0;
     sluice_describe(groups[i], &rank, &ranks, &device);
-    if (rank == 0) turns = std::make_shared<Turns>(ranks, timeout_ms);
+    if (rank == 0) order = std::make_shared<CallOrder>(ranks, timeout_ms);
     (*mesh)[device].group = groups[i];
-    (*mesh)[device].turns = turns;
+    (*mesh)[device].order = order;
   }
   std::scoped_lock lock(meshes_lock);
   meshes[number] = mesh;

@@ -11,40 +11,42 @@
 #include "samples/cli/lib/handshake.h"
 #include "samples/cli/lib/tcp.h"
 
-/* In a round, each rank sends rank 0 a ballot, and rank 0 sends them all one verdict. */
+/* In a round, each rank sends rank 0 a vote, and rank 0 sends them all one decision. */
 typedef struct {
   char purpose[40];
   uint64_t detail; /* must be the same everywhere, like the purpose */
   int32_t status, leaving;
-} ballot;
+} vote;
 
 typedef struct {
   int32_t status;
   uint16_t over;
   uint16_t news; /* even to a rank that has failed itself */
   char text[1016];
-} verdict;
+} decision;
 
-__attribute__((format(printf, 2, 3))) static void append(verdict *v, const char *format, ...) {
-  size_t used = strlen(v->text);
+__attribute__((format(printf, 2, 3))) static void append(decision *d, const char *format, ...) {
+  size_t used = strlen(d->text);
   va_list arguments;
   va_start(arguments, format);
-  (void)vsnprintf(v->text + used, sizeof v->text - used, format, arguments);
+  (void)vsnprintf(d->text + used, sizeof d->text - used, format, arguments);
   va_end(arguments);
 }
 
 /* Starts a clause with "rank 2" or "ranks 1, 3", and returns whether there were any. */
-static bool name(verdict *v, const bool *among, int ranks) {
+static bool name(decision *d, const bool *among, int ranks) {
   int count = 0, named = 0;
   for (int k = 0; k < ranks; k++) count += among[k];
-  if (count > 0) append(v, "%srank%s", v->text[0] != '\0' ? "; " : "", count > 1 ? "s" : "");
+  if (count > 0) append(d, "%srank%s", d->text[0] != '\0' ? "; " : "", count > 1 ? "s" : "");
   for (int k = 0; k < ranks; k++) {
-    if (among[k]) append(v, "%s %d", named++ > 0 ? "," : "", k);
+    if (among[k]) append(d, "%s %d", named++ > 0 ? "," : "", k);
   }
   return count > 0;
 }
 
-static verdict breakdown(void) { return (verdict){.status = STATUS_FAILED, .over = 1, .news = 1}; }
+static decision breakdown(void) {
+  return (decision){.status = STATUS_FAILED, .over = 1, .news = 1};
+}
 
 static int seconds(const rendezvous *m) { return m->place.timeout_ms / 1000; }
 
@@ -57,10 +59,10 @@ static void end(rendezvous *m, int status) {
   m->status = status;
 }
 
-static bool obey(rendezvous *m, const verdict *v, bool ok) {
-  if (v->status != STATUS_DONE && (ok || v->news)) log_error("%.*s", (int)sizeof v->text, v->text);
-  if (v->over) end(m, v->status);
-  return v->status == STATUS_DONE;
+static bool obey(rendezvous *m, const decision *d, bool ok) {
+  if (d->status != STATUS_DONE && (ok || d->news)) log_error("%.*s", (int)sizeof d->text, d->text);
+  if (d->over) end(m, d->status);
+  return d->status == STATUS_DONE;
 }
 
 /* ---- Rank 0 ---- */
@@ -74,80 +76,80 @@ static void send_to_others(rendezvous *m, int except, const void *data, size_t b
   }
 }
 
-static verdict count_ballots(const ballot *ballots, int ranks) {
-  verdict v = {0};
+static decision tally_votes(const vote *votes, int ranks) {
+  decision d = {0};
   bool worst[SL_MAX_RANKS] = {0}, astray[SL_MAX_RANKS] = {0};
   for (int k = 0; k < ranks; k++) {
-    if (ballots[k].status > v.status) v.status = ballots[k].status;
-    v.over |= ballots[k].leaving != 0;
-    astray[k] = memcmp(&ballots[k], &ballots[0], offsetof(ballot, status)) != 0;
+    if (votes[k].status > d.status) d.status = votes[k].status;
+    d.over |= votes[k].leaving != 0;
+    astray[k] = memcmp(&votes[k], &votes[0], offsetof(vote, status)) != 0;
   }
-  for (int k = 0; k < ranks; k++) worst[k] = ballots[k].status == v.status;
-  if (v.status != STATUS_DONE) {
-    name(&v, worst, ranks);
-    append(&v, v.status == STATUS_BAD_INPUT ? " refused the flags or the input" : " failed");
-  } else if (name(&v, astray, ranks)) {
-    append(&v, " and rank 0 differ as they come to %s: give all the same flags and input",
-           ballots[0].purpose);
-    v.status = STATUS_BAD_INPUT;
-    v.over = v.news = 1;
+  for (int k = 0; k < ranks; k++) worst[k] = votes[k].status == d.status;
+  if (d.status != STATUS_DONE) {
+    name(&d, worst, ranks);
+    append(&d, d.status == STATUS_BAD_INPUT ? " refused the flags or the input" : " failed");
+  } else if (name(&d, astray, ranks)) {
+    append(&d, " and rank 0 differ as they come to %s: give all the same flags and input",
+           votes[0].purpose);
+    d.status = STATUS_BAD_INPUT;
+    d.over = d.news = 1;
   }
-  return v;
+  return d;
 }
 
-static verdict judge(rendezvous *m, const ballot *mine) {
+static decision decide(rendezvous *m, const vote *mine) {
   int ranks = m->place.ranks;
   int64_t deadline = tcp_deadline(m->place.timeout_ms);
-  ballot ballots[SL_MAX_RANKS] = {*mine};
+  vote votes[SL_MAX_RANKS] = {*mine};
   bool gone[SL_MAX_RANKS] = {0}, late[SL_MAX_RANKS] = {0};
   for (int k = 1; k < ranks; k++) {
-    if (tcp_receive(m->socket[k], &ballots[k], sizeof(ballot), tcp_left(deadline))) continue;
+    if (tcp_receive(m->socket[k], &votes[k], sizeof(vote), tcp_left(deadline))) continue;
     (errno == ETIMEDOUT ? late : gone)[k] = true;
   }
-  verdict v = breakdown();
-  if (name(&v, gone, ranks)) append(&v, " went away before the job could %s", mine->purpose);
-  if (name(&v, late, ranks)) {
-    append(&v, " did not come to %s within %d s", mine->purpose, seconds(m));
+  decision d = breakdown();
+  if (name(&d, gone, ranks)) append(&d, " went away before the job could %s", mine->purpose);
+  if (name(&d, late, ranks)) {
+    append(&d, " did not come to %s within %d s", mine->purpose, seconds(m));
   }
-  if (v.text[0] == '\0') v = count_ballots(ballots, ranks);
-  send_to_others(m, 0, &v, sizeof v);
-  return v;
+  if (d.text[0] == '\0') d = tally_votes(votes, ranks);
+  send_to_others(m, 0, &d, sizeof d);
+  return d;
 }
 
 /* Ends the rendezvous unless every rank has connected. */
 static bool all_arrived(rendezvous *m) {
   bool absent[SL_MAX_RANKS] = {0};
   for (int k = 1; k < m->place.ranks; k++) absent[k] = m->socket[k] < 0;
-  verdict v = breakdown();
-  if (!name(&v, absent, m->place.ranks)) return true;
-  append(&v, " did not come to %s port %d within %d s", m->place.host, m->place.port, seconds(m));
-  send_to_others(m, 0, &v, sizeof v);
-  return obey(m, &v, true);
+  decision d = breakdown();
+  if (!name(&d, absent, m->place.ranks)) return true;
+  append(&d, " did not come to %s port %d within %d s", m->place.host, m->place.port, seconds(m));
+  send_to_others(m, 0, &d, sizeof d);
+  return obey(m, &d, true);
 }
 
 /* ---- The other ranks ---- */
 
 /* After a receive that failed. */
-static verdict without_rank_0(const rendezvous *m, const char *purpose) {
-  verdict v = breakdown();
+static decision without_rank_0(const rendezvous *m, const char *purpose) {
+  decision d = breakdown();
   if (errno == ETIMEDOUT) {
-    append(&v, "rank 0 did not come to %s within %d s", purpose, patience(m) / 1000);
+    append(&d, "rank 0 did not come to %s within %d s", purpose, patience(m) / 1000);
   } else {
-    append(&v, "rank 0 went away before the job could %s", purpose);
+    append(&d, "rank 0 went away before the job could %s", purpose);
   }
-  return v;
+  return d;
 }
 
-static verdict hear_verdict(rendezvous *m, const char *purpose) {
-  verdict v;
-  return tcp_receive(m->socket[0], &v, sizeof v, patience(m)) ? v : without_rank_0(m, purpose);
+static decision receive_decision(rendezvous *m, const char *purpose) {
+  decision d;
+  return tcp_receive(m->socket[0], &d, sizeof d, patience(m)) ? d : without_rank_0(m, purpose);
 }
 
-static verdict ask(rendezvous *m, const ballot *mine) {
-  /* A verdict that came early says why rank 0 has hung up, and a send could then destroy it. */
+static decision ask(rendezvous *m, const vote *mine) {
+  /* A decision that came early says why rank 0 has hung up, and a send could then destroy it. */
   struct pollfd early = {m->socket[0], POLLIN, 0};
   if (!tcp_poll(&early, 1, 0)) (void)tcp_send(m->socket[0], mine, sizeof *mine, patience(m));
-  return hear_verdict(m, mine->purpose);
+  return receive_decision(m, mine->purpose);
 }
 
 /* ---- Every rank ---- */
@@ -155,10 +157,10 @@ static verdict ask(rendezvous *m, const ballot *mine) {
 static bool hold_round(rendezvous *m, const char *purpose, uint64_t detail, int status,
                        bool leaving) {
   if (m->over) return false;
-  ballot mine = {.detail = detail, .status = status, .leaving = leaving};
+  vote mine = {.detail = detail, .status = status, .leaving = leaving};
   (void)snprintf(mine.purpose, sizeof mine.purpose, "%s", purpose);
-  verdict v = m->place.rank == 0 ? judge(m, &mine) : ask(m, &mine);
-  return obey(m, &v, status == STATUS_DONE);
+  decision d = m->place.rank == 0 ? decide(m, &mine) : ask(m, &mine);
+  return obey(m, &d, status == STATUS_DONE);
 }
 
 bool rendezvous_open(rendezvous *m, const placement *place) {
@@ -183,7 +185,7 @@ bool rendezvous_share(rendezvous *m, const char *purpose, bool ok, int from, voi
   if (!hold_round(m, purpose, detail, ok ? STATUS_DONE : STATUS_FAILED, false)) return false;
   if (from != 0) {
     if (rank == from && !tcp_send(m->socket[0], data, bytes, patience(m))) {
-      (void)shutdown(m->socket[0], SHUT_WR); /* or the next ballot would pass for data */
+      (void)shutdown(m->socket[0], SHUT_WR); /* or the next vote would pass for data */
     }
     if (rank == 0 && !tcp_receive(m->socket[from], data, bytes, m->place.timeout_ms)) {
       tcp_close(&m->socket[from]);
@@ -192,8 +194,8 @@ bool rendezvous_share(rendezvous *m, const char *purpose, bool ok, int from, voi
   }
   if (rank == 0) send_to_others(m, from, data, bytes);
   if (rank == 0 || rank == from || tcp_receive(m->socket[0], data, bytes, patience(m))) return true;
-  verdict v = without_rank_0(m, purpose);
-  return obey(m, &v, true);
+  decision d = without_rank_0(m, purpose);
+  return obey(m, &d, true);
 }
 
 int rendezvous_leave(rendezvous *m, int status) {
@@ -203,17 +205,17 @@ int rendezvous_leave(rendezvous *m, int status) {
 
 /* ---- Watching a call that has no deadline ---- */
 
-/* On rank 0, a rank whose call has returned has sent its next ballot. */
-static verdict overdue(const rendezvous *m) {
+/* On rank 0, a rank whose call has returned has sent its next vote. */
+static decision overdue(const rendezvous *m) {
   bool stuck[SL_MAX_RANKS] = {0};
   for (int k = 0; k < m->place.ranks; k++) {
     struct pollfd sent = {m->socket[k], POLLIN, 0};
     stuck[k] = k == m->place.rank || (k != 0 && sent.fd >= 0 && !tcp_poll(&sent, 1, 0));
   }
-  verdict v = breakdown();
-  name(&v, stuck, m->place.ranks);
-  append(&v, " could not %s within %d s (NCCL_DEBUG=INFO says more)", m->watched, seconds(m));
-  return v;
+  decision d = breakdown();
+  name(&d, stuck, m->place.ranks);
+  append(&d, " could not %s within %d s (NCCL_DEBUG=INFO says more)", m->watched, seconds(m));
+  return d;
 }
 
 static void *watch(void *argument) {
@@ -228,19 +230,19 @@ static void *watch(void *argument) {
   if (events[ranks].revents != 0) return NULL;
 
   for (int k = 0; k < ranks; k++) gone[k] = events[k].revents != 0;
-  verdict v = breakdown();
-  if (!name(&v, gone, ranks)) {
-    v = overdue(m);
+  decision d = breakdown();
+  if (!name(&d, gone, ranks)) {
+    d = overdue(m);
   } else if (leads) {
-    append(&v, " went away before the job could %s", m->watched);
+    append(&d, " went away before the job could %s", m->watched);
   } else {
-    v = hear_verdict(m, m->watched);
+    d = receive_decision(m, m->watched);
   }
-  if (m->over) v.status = m->status;
-  if (leads) send_to_others(m, 0, &v, sizeof v);
-  obey(m, &v, true);
+  if (m->over) d.status = m->status;
+  if (leads) send_to_others(m, 0, &d, sizeof d);
+  obey(m, &d, true);
   (void)fflush(stdout);
-  _exit(v.status);
+  _exit(d.status);
 }
 
 void rendezvous_watch(rendezvous *m, const char *purpose) {

@@ -26,6 +26,9 @@ __global__ void Run(Steps args) {
     sl_pack result = sl_relay(&round, sl_narrow(sum, SL_F32));
     if (round.status == SL_OK) args.sums[lane] = __uint_as_float(result.word[3]);
   }
+  if ((args.steps & kTake) != 0)
+    args.sums[lane] =
+        __uint_as_float(sl_receive_from(&round, static_cast<int>(args.count)).word[3]);
   if ((args.steps & kEnd) != 0) sl_end(&round);
 }
 

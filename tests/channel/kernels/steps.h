@@ -14,7 +14,8 @@ constexpr unsigned kSend = 8;
 constexpr unsigned kAgreeLate = 16;
 constexpr unsigned kPause = 32;
 constexpr unsigned kSum = 64;
-constexpr unsigned kEnd = 128;
+constexpr unsigned kTake = 128;  // the pack of rank number `count`
+constexpr unsigned kEnd = 256;
 
 // Thread i has lane i, and sends its rank + 1 in every element.
 struct Steps {

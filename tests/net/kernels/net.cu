@@ -105,5 +105,3 @@ sl_status CreateNets(const ncclComm_t *comms, int count, const sl_net_config *co
                      sl_owner *owners, sl_net *nets) {
   return sl_net_nccl_create_all(comms, count, config, owners, nets);
 }
-
-int NodeRanks(ncclComm_t comm) { return ncclTeamLsa(comm).nRanks; }

@@ -12,7 +12,6 @@
 
 sl_status CreateNets(const ncclComm_t *comms, int count, const sl_net_config *config,
                      sl_owner *owners, sl_net *nets);
-int NodeRanks(ncclComm_t comm);
 
 // In place, on a sentinel channel unless the kernel says otherwise.
 struct BufferArgs {

@@ -51,7 +51,7 @@ class Launchers(JobTest):
         self.assert_runs("torchrun", job, per_node=8)
 
 
-class Mishaps(JobTest):
+class Failures(JobTest):
     def member(self, rank, ranks=3, *flags, directory=None, job=None, **variables):
         place = torchrun(rank, ranks, job=job or self.job) | self.address | LONG
         return self.start([MEMBER, directory or self.directory, *flags], place | variables)
