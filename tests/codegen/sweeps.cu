@@ -1,10 +1,11 @@
 // The collectives on rounds, with no launch bounds and every size known only at run time.
 #include <sluice/sluice.h>
 
-#define KERNEL(name, call)                                                                \
-  extern "C" __global__ void name(sl_channel channel, sl_filter filter, sl_router router, \
-                                  const void *in, void *out, sl_u64 count) {              \
-    call;                                                                                 \
+#define KERNEL(name, call)                                                                    \
+  extern "C" __global__ void name(sl_channel channel, [[maybe_unused]] sl_filter filter,      \
+                                  [[maybe_unused]] sl_router router,                          \
+                                  [[maybe_unused]] const void *in, void *out, sl_u64 count) { \
+    call;                                                                                     \
   }
 
 KERNEL(one_shot,
